@@ -1,0 +1,40 @@
+project:
+  type: website
+  output-dir: _docs
+
+format:
+  html:
+    theme: default
+    toc: true
+    # Hides nbdev's "source" links, which lead nowhere until settings.ini has a git_url.
+    include-in-header:
+      text: '<style>a[href*="/blob/main/"] { display: none; }</style>'
+
+website:
+  title: metast
+  search: true
+  sidebar:
+    style: floating
+    collapse-level: 1
+    contents:
+      - index.ipynb
+      - tutorials/00_own_data.ipynb
+      - section: The method
+        contents: method/*
+      - section: Reference
+        contents:
+          - reference/results.ipynb
+          - 14_training.ipynb
+          - 13_tagger.ipynb
+          - 15_cli.ipynb
+          - reference/formats.ipynb
+          - 10_presets.ipynb
+          - 11_folder.ipynb
+          - 12_inputs.ipynb
+          - reference/developing.ipynb
+      - section: Data
+        contents: data/**
+      - section: Model
+        contents: model/*
+      - section: Engine
+        contents: engine/*
