@@ -24,7 +24,7 @@ from .data.writing import WRITERS
 from .folder import read_record
 from .inputs import gold_examples
 
-# %% ../nbs/15_cli.ipynb #926de62d
+# %% ../nbs/15_cli.ipynb #a78630f0
 app = typer.Typer(
     help="Train an entity and slot tagger from a few labelled sentences and raw text.",
     add_completion=False,
@@ -52,7 +52,7 @@ _Format = Annotated[
     str | None,
     typer.Option(help=f"If not detected: {', '.join([*FILE_READERS, *RECORD_READERS])}."),
 ]
-_Encoding = Annotated[str | None, typer.Option(help="The files' encoding, if not UTF-8.")]
+_Encoding = Annotated[str | None, typer.Option(help="The file's encoding, if not UTF-8.")]
 _Labels = Annotated[str | None, typer.Option(help="Names for integer tags: a file, or O,B-X,I-X.")]
 _Offsets = Annotated[
     str | None, typer.Option(help="What offsets count: codepoints, utf16 or graphemes.")
@@ -82,7 +82,7 @@ def _print(lines: Iterable[object]) -> None:
     for line in lines:
         print(line)
 
-# %% ../nbs/15_cli.ipynb #3438bd8f
+# %% ../nbs/15_cli.ipynb #dd22ae68
 _DEMO_TEXTS = [
     "Book a table for four at a Thai restaurant in Chicago tomorrow",
     "Add this song by Nina Simone to my road trip playlist",
@@ -133,6 +133,9 @@ def _train(
         str | None, typer.Option(help="--format for the unlabelled file.")
     ] = None,
     encoding: _Encoding = None,
+    unlabeled_encoding: Annotated[
+        str | None, typer.Option(help="--encoding for the unlabelled file.")
+    ] = None,
     labels: _Labels = None,
     offsets: _Offsets = None,
     annotator: _Annotator = None,
@@ -152,6 +155,7 @@ def _train(
         settings=_settings(changes),
         overwrite=overwrite,
         unlabeled_format=unlabeled_format,
+        unlabeled_encoding=unlabeled_encoding,
         **_reading(context),
     )
     if test is not None:

@@ -5,8 +5,9 @@
 # %% auto #0
 __all__ = ['gold_examples', 'Inputs', 'gather']
 
-# %% ../nbs/12_inputs.ipynb #1ec0d73c
+# %% ../nbs/12_inputs.ipynb #76fed400
 import os
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -40,7 +41,7 @@ def gold_examples(data: Any, options: ReadOptions) -> list[Example]:
         notice(f"Unannotated texts left out of the score: {skipped}.")
     return annotated
 
-# %% ../nbs/12_inputs.ipynb #08dcb3b9
+# %% ../nbs/12_inputs.ipynb #d0fc751f
 @dataclass(frozen=True)
 class Inputs:
     "The data of a run."
@@ -51,11 +52,7 @@ class Inputs:
 
 
 def gather(
-    labeled: Any,
-    unlabeled: Any,
-    test: Any,
-    options: ReadOptions,
-    unlabeled_format: str | None = None,
+    labeled: Any, unlabeled: Any, test: Any, options: ReadOptions, pool_options: ReadOptions
 ) -> Inputs:
     "Read the data of a run, and refuse what cannot be learnt from."
     examples, name = as_examples(labeled, options), _name(labeled, "labelled")
@@ -68,7 +65,10 @@ def gather(
         )
     pool = [e for e in examples if e.spans is None]
     if unlabeled is not None:
-        pool += as_examples(unlabeled, {**options, "format": unlabeled_format}, annotated=False)
+        try:
+            pool += as_examples(unlabeled, pool_options, annotated=False)
+        except InputError as error:  # this file has flags of its own
+            raise InputError(re.sub("--(format|encoding)", r"--unlabeled-\1", str(error))) from None
     held_out = None if test is None else gold_examples(test, options)
     if inexact := [span for e in shots for span in off_boundary(e)]:
         notice(

@@ -80,7 +80,7 @@ def _train(
         started = time.perf_counter()
     return Tagger(network, record, history)
 
-# %% ../nbs/14_training.ipynb #5cde0db0
+# %% ../nbs/14_training.ipynb #d40f4568
 def fit(
     labeled: Any,  # anything `read` takes, or a list of `Example`s
     unlabeled: Any = None,  # the same, or a list of strings; any labels are ignored
@@ -95,12 +95,18 @@ def fit(
     token_weights: "TokenWeights | None" = None,  # your own rule, in place of the method's
     overwrite: bool = False,  # write to `out` even if it holds something else
     unlabeled_format: str | None = None,  # `format`, for the unlabelled file
+    unlabeled_encoding: str | None = None,  # `encoding`, for the unlabelled file
     **options: Unpack[ReadOptions],  # as for `read`
 ) -> "Tagger":
     "Train a tagger from a few labelled texts and many unlabelled ones."
     if not isinstance(seed, Integral) or not 0 <= seed < 2**32:
         raise InputError(f"The seed must be a whole number from 0 to {2**32 - 1}, not {seed!r}.")
-    inputs = gather(labeled, unlabeled, test, options, unlabeled_format)
+    pool_options: ReadOptions = {
+        **options,
+        "format": unlabeled_format,
+        "encoding": unlabeled_encoding,
+    }
+    inputs = gather(labeled, unlabeled, test, options, pool_options)
     preset, resolved = resolve(
         preset, method, None if encoder is None else os.fspath(encoder), settings or {}
     )

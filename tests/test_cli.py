@@ -191,3 +191,11 @@ def test_doccano_gets_its_own_fields_back(cli, model, name):
     original = json.loads((DATA / name).read_text("utf-8").splitlines()[0])
     tagged = json.loads(cli("tag", model, DATA / name, "--to", "doccano")[1].splitlines()[0])
     assert tagged.keys() == original.keys() and tagged["id"] == original["id"]
+
+
+def test_the_pool_has_its_own_encoding(cli, labeled, encoders, tmp_path):
+    (tmp_path / "pool.txt").write_bytes("fly to Zürich\n".encode("cp1252"))
+    train = ("train", labeled, "--out", tmp_path / "m", "--unlabeled", tmp_path / "pool.txt")
+    train += ("--preset", "smoke", "--encoder", encoders["bert"])
+    assert "with --unlabeled-encoding" in cli(*train)[2]
+    assert cli(*train, "--unlabeled-encoding", "cp1252")[0] == 0

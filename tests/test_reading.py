@@ -275,3 +275,108 @@ def test_the_bundled_split_and_our_own_draws():
     )
     for label in {span.label for e in train for span in e.spans}:
         assert sum(any(span.label == label for span in e.spans) for e in shots) >= 10
+
+
+TWO = [("Bob flew", [("Bob", "P")]), ("Ann left", [("Ann", "P")])]
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.txt", "sentence_id\tword\ttag\n1\tBob\tB-P\n1\tflew\tO\n2\tAnn\tB-P\n2\tleft\tO\n"),
+        ("a.txt", "Sentence #\tWord\tTag\nS1\tBob\tB-P\n\tflew\tO\nS2\tAnn\tB-P\n\tleft\tO\n"),
+        ("a.tsv", "s1\tBob\tB-P\ns1\tflew\tO\ns2\tAnn\tB-P\ns2\tleft\tO\n"),
+        ("a.txt", "1\tBob\tB-P\t-\tx\n2\tflew\tO\t-\tx\n\n1\tAnn\tB-P\t-\tx\n2\tleft\tO\t-\tx\n"),
+        ("a.csv", "id,text_id,word,tag\n0,1,Bob,B-P\n1,1,flew,O\n2,2,Ann,B-P\n3,2,left,O\n"),
+        ("a.csv", "doc_id,sentence,word,tag\n1,0,Bob,B-P\n1,0,flew,O\n2,0,Ann,B-P\n2,0,left,O\n"),
+        ("a.csv", "text,labels\nBob flew,B-P O\nAnn left,B-P O\n"),
+        (
+            "a.yml",
+            "nlu:\n- intent: a\n  examples: |\n    - [Bob](P) flew\n    # old\n    - [Ann](P) left",
+        ),
+        (
+            "a.json",
+            json.dumps(
+                {
+                    "rasa_nlu_data": {
+                        "common_examples": [
+                            {"text": t, "entities": [{"start": 0, "end": 3, "entity": "P"}]}
+                            for t, _ in TWO
+                        ]
+                    }
+                }
+            ),
+        ),
+        (
+            "a.json",
+            json.dumps(
+                [
+                    None,
+                    *({"text": t, "ents": [{"start": 0, "end": 3, "label": "P"}]} for t, _ in TWO),
+                ]
+            ),
+        ),
+    ],
+)
+def test_sentences_and_columns_are_told_apart(load, name, text):
+    examples = load(name, text)
+    assert list(zip([e.text for e in examples], entities(examples), strict=True)) == TWO
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "texts"),
+    [
+        ("a.txt", "play some jazz\nbook a table\n\ncall my mum\nset an alarm", None),
+        ("a.tsv", "Please\tO\ntext\tO\nBob\tB-P\n", ["Please text Bob"]),
+        ("a.tsv", 'word\ttag\n"\tO\nBob\tB-P\n"\tO\n', ['" Bob "']),
+        (
+            "a.tsv",
+            'id\ttext\n1\t"I loved it\n2\tok\n3\tit is 15"\n',
+            ['"I loved it', "ok", 'it is 15"'],
+        ),
+        ("a.csv", "text\nHello, fly to Paris\n", ["Hello, fly to Paris"]),
+    ],
+)
+def test_no_word_is_lost(load, name, text, texts):
+    assert [e.text for e in load(name, text)] == (texts or list(filter(None, text.split("\n"))))
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.conll", "Bob flew\tB-P O\nAnn left\tB-P O\n", "several tags"),
+        ("a.json", [task("https://example.org/1.txt", work(3, 6, None))], "holds a link"),
+        (
+            "a.json",
+            [{"text": "I met Bob", "tokens": ["I", "met", "Bob"], "entities": [[2, 3, "P"]]}],
+            "count tokens",
+        ),
+    ],
+)
+def test_what_would_be_misread_is_refused(load, name, content, message):
+    with pytest.raises(InputError, match=message):
+        load(name, content)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "options", "message"),
+    [
+        ("a.conll", "Bob B-P O\nflew O O\n", {}, "ignored in favour of column 3"),
+        (
+            "a.json",
+            [["Hi Bob", {"spans": {"sc": [[3, 6, "P"]]}}]],
+            {},
+            "'spans' was not understood",
+        ),
+        ("a.json", [{"text": "a", "body": "b"}], {"text_column": "bdy"}, "without the field 'bdy'"),
+        (
+            "a.json",
+            [task("ab", work(0, 1, "a", completed_by=1), work(1, 2, "b", completed_by=1))],
+            {},
+            "same person dropped: 1",
+        ),
+    ],
+)
+def test_what_is_passed_over_is_reported(load, caplog, name, content, options, message):
+    load(name, content, **options)
+    assert message in caplog.text

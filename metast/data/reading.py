@@ -54,7 +54,7 @@ RECORD_READERS: dict[str, Callable[[Source, Records], list[Example]]] = {
     "jsonl": read_jsonl,
 }
 
-# %% ../../nbs/data/05_reading.ipynb #2b393cf4
+# %% ../../nbs/data/05_reading.ipynb #b2fd9229
 _SUFFIXES = {".conllu": "conllu", ".csv": "csv", ".yml": "rasa", ".yaml": "rasa"}
 _JSON_START = re.compile(r'\s*(\[\s*)*(\{\s*"[^"\n]*"\s*:|\[\s*"(\\.|[^"\\\n])*"\s*,)')
 
@@ -76,11 +76,13 @@ def file_format(source: Source) -> str | None:
         for line in start[:50]
     ):
         return "conllu"
+    header = None if _JSON_START.match("".join(start[:20])) else find_header(source)
+    if header and header.of_tokens:
+        return "csv"
     if source.suffix in (".conll", ".bio", ".iob", ".iob2", ".bmes"):
         return "conll"
     if _JSON_START.match("".join(start[:20])):
         return None
-    header = find_header(source)
     if source.options.get("text_column") and header and len(header.names) > 1:
         return "csv"
     if source.suffix == ".tsv" and (
@@ -91,7 +93,7 @@ def file_format(source: Source) -> str | None:
         return "rasa"
     return "conll" if looks_like_conll(start) else "text"
 
-# %% ../../nbs/data/05_reading.ipynb #23840442
+# %% ../../nbs/data/05_reading.ipynb #b9e35c79
 def _shape(record: Record) -> str:
     "The format that one record points to."
     if isinstance(get(record, "data"), dict) and not key_of(record, "text", *TOKEN_KEYS):
@@ -104,7 +106,7 @@ def _shape(record: Record) -> str:
         return "prodigy"
     if region_keys(record) or "annotation_id" in record:
         return "label-studio-min"
-    if "_pair" in record:
+    if "_pair" in record or "ents" in record:
         return "spacy"
     has_tokens = isinstance(get(record, *TOKEN_KEYS), list)
     if key_of(record, "spans") and (key_of(record, "text") or not has_tokens):
@@ -190,7 +192,10 @@ def open_source(data: Any, options: ReadOptions, annotated: bool = True) -> Sour
         name, path = (str(files[0]), files[0]) if files else (name, path)
     return Source(name, path, options, annotated)
 
-# %% ../../nbs/data/05_reading.ipynb #904ec9a9
+# %% ../../nbs/data/05_reading.ipynb #c5ade28a
+_LABEL_LIKE = re.compile("label|tag|span|entit|annotation", re.IGNORECASE)
+
+
 def _dispatch(source: Source) -> tuple[str, list[Example]]:
     name, dataset = source.options.get("format"), hasattr(source.content, "features")
     if not dataset and (name := name or file_format(source)) in FILE_READERS:
@@ -200,6 +205,11 @@ def _dispatch(source: Source) -> tuple[str, list[Example]]:
     else:
         records = (
             parquet_records(source.content) if source.suffix == ".parquet" else json_records(source)
+        )
+    if column := source.options.get("text_column"):
+        fields = (data if isinstance(data := get(r, "data"), dict) else r for _, r in records.rows)
+        source.count(
+            f"records without the field {column!r}", sum(not key_of(f, column) for f in fields)
         )
     name = name if name in RECORD_READERS else record_format(records)
     return name, RECORD_READERS[name](source, records)
@@ -229,6 +239,9 @@ def read_source(source: Source) -> tuple[str, list[Example]]:
         raise FileError(f"{place}: {error}") from None
     if 0 < (blank := sum(e.spans is None for e in examples)) < len(examples):
         source.count("unannotated texts", blank)
+    if source.annotated and examples and blank == len(examples):
+        for key in filter(_LABEL_LIKE.search, examples[0].meta):
+            source.count(f"texts whose field {key!r} was not understood as entity labels", blank)
     source.report()
     return name, examples
 

@@ -15,9 +15,9 @@ from .tokens import given_names, named_tag, tagged
 from ..messages import InputError
 from ..source import Source
 
-# %% ../../../nbs/data/formats/06_huggingface.ipynb #1b823320
+# %% ../../../nbs/data/formats/06_huggingface.ipynb #1b5559fa
 TOKEN_KEYS = ("tokens", "words")
-TAG_KEYS = ("ner_tags", "tags", "ner", "labels", "label", "slots")
+TAG_KEYS = ("ner_tags", "tags", "ner", "bio_tags", "iob_tags", "labels", "label", "slots")
 
 
 def _names_beside(source: Source) -> list[str] | None:

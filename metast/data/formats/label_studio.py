@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['DEFAULT_NAMES', 'is_region', 'read_label_studio', 'region_keys', 'read_label_studio_min']
 
-# %% ../../../nbs/data/formats/08_label_studio.ipynb #d7437517
+# %% ../../../nbs/data/formats/08_label_studio.ipynb #4941ff52
+import re
 from collections.abc import Hashable, Iterator
 from dataclasses import replace
 from typing import Any
@@ -17,7 +18,7 @@ from ..messages import InputError
 from ..offsets import Draft, settle
 from ..source import Source, shown
 
-# %% ../../../nbs/data/formats/08_label_studio.ipynb #6a2004f1
+# %% ../../../nbs/data/formats/08_label_studio.ipynb #0cca672d
 def _objects(value: Any, what: str) -> list[Record]:
     return [expect(item, dict, f"each of {what}") for item in expect(value or [], list, what)]
 
@@ -33,13 +34,18 @@ def _regions(work: Record) -> list[Record]:
     return [r for r in _objects(get(work, "result"), "the results") if is_region(get(r, "value"))]
 
 
-def _spans(source: Source, regions: list[Record]) -> list[Span]:
-    spans = []
+def _draft(source: Source, blank: Example, regions: list[Record]) -> Draft:
+    spans: list[Span] = []
     for region in regions:
         labels = expect(get(region, "labels"), list, "a region's labels")
         source.count("regions with no label skipped", not labels)
         spans += [replace(as_span(region | {"label": label}), score=None) for label in labels]
-    return spans
+    if re.fullmatch(r"(\w+://|/data/)\S+", blank.text) and not all(span.text for span in spans):
+        raise InputError(
+            f"the task holds a link, {shown(blank.text)}, not its text. "
+            "Put each file's text in its place."
+        )
+    return Draft(blank.text, spans, meta=blank.meta)
 
 
 def _annotator(value: Any) -> list[str]:
@@ -55,7 +61,7 @@ def _find_text(source: Source, data: Record, regions: list[Record], hint: str | 
     fitting = [k for k, v in data.items() if isinstance(v, str) and all(q in v for q in quotes)]
     return fitting[0] if len(fitting) == 1 else text_key(source, data)
 
-# %% ../../../nbs/data/formats/08_label_studio.ipynb #4ca263d9
+# %% ../../../nbs/data/formats/08_label_studio.ipynb #933697c4
 def _names(records: Records) -> tuple[Record, Record, list[Record]]:
     "The control's names, and the data and regions of the first task that shows them."
     for _, task in records.rows:
@@ -83,8 +89,10 @@ def _blank(data: Record, key: str, task_id: Any, names: Record) -> Example:
         meta["_data_id"] = meta["id"]
     meta |= {} if task_id is None else {"id": task_id}
     unusual = {k: v for k, v in fields.items() if v != DEFAULT_NAMES[k]}
+    found = data.get(key)  # a table's empty cell is imported as null, and its digits as a number
+    text = "" if found is None else str(found) if isinstance(found, int) else found
     return Example(
-        expect(data.get(key), str, f"the field {key!r}"),
+        expect(text, str, f"the field {key!r}"),
         meta=meta | ({"_fields": unusual} if unusual else {}),
     )
 
@@ -97,14 +105,15 @@ def _standing(source: Source, task: Record) -> Iterator[Record]:
     source.count(
         "predictions not used as labels", len(_objects(get(task, "predictions"), "the predictions"))
     )
-    for work in _objects(get(task, "annotations", "completions"), "the annotations"):
+    works = _objects(get(task, "annotations", "completions"), "the annotations")
+    for work in sorted(works, key=lambda work: str(work.get("updated_at"))):
         cancelled = str(get(work, "was_cancelled", "skipped")).lower() in ("true", "1")
         if cancelled or get(work, "last_action") == "rejected":
             source.count("cancelled or rejected annotations not used as labels")
         else:
             yield work
 
-# %% ../../../nbs/data/formats/08_label_studio.ipynb #b3c18d24
+# %% ../../../nbs/data/formats/08_label_studio.ipynb #13e01819
 def read_label_studio(source: Source, records: Records) -> list[Example]:
     "Read Label Studio's JSON export, or a file of tasks made for importing."
     names, sample, sample_regions = _names(records)
@@ -123,16 +132,14 @@ def read_label_studio(source: Source, records: Records) -> list[Example]:
                 "results that are not labelled spans skipped",
                 len(get(work, "result") or []) - len(regions),
             )
-            draft = Draft(
-                blank.text, _spans(source, [get(r, "value") for r in regions]), meta=blank.meta
-            )
+            draft = _draft(source, blank, [get(r, "value") for r in regions])
             opinions.append(
                 (source.where, _annotator(get(work, "completed_by")), settle(source, draft))
             )
         tasks[n] = blank, opinions
     return reconcile(source, tasks)
 
-# %% ../../../nbs/data/formats/08_label_studio.ipynb #dc770c3b
+# %% ../../../nbs/data/formats/08_label_studio.ipynb #85b51759
 _BOOKKEEPING = {
     "id",
     "annotator",
@@ -167,7 +174,7 @@ def read_label_studio_min(source: Source, records: Records) -> list[Example]:
             get(record, k) not in (None, "") for k in ("annotation_id", "annotator")
         )
         if source.annotated and worked and get(record, "was_cancelled") is not True:
-            draft = Draft(blank.text, _spans(source, regions), meta=blank.meta)
+            draft = _draft(source, blank, regions)
             opinions.append(
                 (source.where, _annotator(get(record, "annotator")), settle(source, draft))
             )

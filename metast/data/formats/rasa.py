@@ -99,7 +99,7 @@ def _lines(node: Any) -> Iterator[tuple[str, str]]:
         marked = "- " + text.value.strip(" \t\n") if text.id == "scalar" else "{...}"
         yield f"line {text.start_mark.line + 1}", marked
 
-# %% ../../../nbs/data/formats/09_rasa.ipynb #28e0b86e
+# %% ../../../nbs/data/formats/09_rasa.ipynb #ef24b3e2
 def read_rasa(source: Source) -> list[Example]:
     "Read the `nlu` section of a Rasa YAML file."
     sections = [
@@ -125,6 +125,13 @@ def read_rasa(source: Source) -> list[Example]:
                 continue
             seen.add(node)
             for line in source.each(_lines(node)):
+                if line.startswith("#"):
+                    source.count("comment lines skipped")
+                    continue
+                if node.id == "scalar" and node.style == ">":
+                    raise InputError(
+                        "'examples: >' joins the examples into one line. Write 'examples: |'."
+                    )
                 if not line.startswith("-"):
                     raise InputError(f"{shown(line)} is not an example. Start it with a dash.")
                 draft = unmark(line[1:].lstrip(" \t"))

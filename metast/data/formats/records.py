@@ -28,7 +28,7 @@ class Records:
     rows: list[tuple[str, Record]]
     names: dict[str, list[str]] = field(default_factory=dict)
 
-# %% ../../../nbs/data/formats/04_records.ipynb #71a903ae
+# %% ../../../nbs/data/formats/04_records.ipynb #b7bb408e
 _SPACE, _BETWEEN = re.compile(r"[ \t\r\n]*"), re.compile(r"[ \t\r\n,]*")
 _TOO_DEEP = (
     f"the record is nested over the limit of {MAX_DEPTH} levels. Is this an annotation export?"
@@ -41,7 +41,7 @@ def _is_pair(value: Any) -> bool:
 
 def _as_record(value: Any) -> Record:
     if _is_pair(value):
-        return {"text": value[0], "entities": [], **value[1], "_pair": True}
+        return {"text": value[0], **value[1], "_pair": True}
     return {"text": value} if isinstance(value, str) else expect(value, dict, "a record")
 
 
@@ -112,6 +112,8 @@ def _unwrapped(rows: list[tuple[str, Any]]) -> list[tuple[str, Any]]:
     "The records inside a lone object that only wraps a list of them."
     if len(rows) != 1 or not isinstance(lone := rows[0][1], dict):
         return rows
+    if isinstance(rasa := lone.get("rasa_nlu_data"), dict):
+        lone = {"examples": rasa.get("common_examples")}
     if key_of(lone, "text", "tokens", "words", "id") or isinstance(lone.get("data"), dict):
         return rows
     lists = [
@@ -125,11 +127,14 @@ def _unwrapped(rows: list[tuple[str, Any]]) -> list[tuple[str, Any]]:
         return rows
     return [(f"record {n}", item) for n, item in enumerate(lists[0], 1)]
 
-# %% ../../../nbs/data/formats/04_records.ipynb #0cb47d3e
+# %% ../../../nbs/data/formats/04_records.ipynb #150a7494
 def json_records(source: Source) -> Records:
     "The records of a JSON or JSON Lines file."
     rows = _unwrapped(list(_values(source)))
-    return Records([(source.where, _as_record(value)) for value in source.each(rows)])
+    source.count("null records skipped", sum(value is None for _, value in rows))
+    return Records(
+        [(source.where, _as_record(value)) for value in source.each(rows) if value is not None]
+    )
 
 # %% ../../../nbs/data/formats/04_records.ipynb #08bac91b
 def _with_names(rows: Iterable[Record], features: Mapping[str, Any] | None) -> Records:

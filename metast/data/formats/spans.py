@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['SPAN_KEYS', 'Opinion', 'as_span', 'draft_of', 'read_jsonl', 'read_spacy', 'read_doccano', 'reconcile', 'read_prodigy']
 
-# %% ../../../nbs/data/formats/07_spans.ipynb #aa6477dc
+# %% ../../../nbs/data/formats/07_spans.ipynb #1fcd81d2
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -26,6 +26,7 @@ from .tokens import aligned
 from ..messages import InputError
 from ..offsets import UNITS, Draft, settle
 from ..source import Source, shown
+from ..tags import off_boundary
 
 # %% ../../../nbs/data/formats/07_spans.ipynb #b8e8691a
 SPAN_KEYS = ("spans", "entities", "label", "labels", "annotations")
@@ -82,7 +83,7 @@ def draft_of(source: Source, record: Record, keys: Sequence[str], unit: str | No
         record["offset_unit"] if record.get("offset_unit") in UNITS else unit,
     )
 
-# %% ../../../nbs/data/formats/07_spans.ipynb #88080539
+# %% ../../../nbs/data/formats/07_spans.ipynb #4eca6e75
 def _read(source: Source, records: Records, keys: Sequence[str], unit: str | None) -> list[Example]:
     examples = []
     for record in source.each(records.rows):
@@ -90,6 +91,18 @@ def _read(source: Source, records: Records, keys: Sequence[str], unit: str | Non
             source.count("records with no text skipped")
         else:
             examples.append(settle(source, draft_of(source, record, keys, unit)))
+    marked = [e for e in examples if e.spans]
+    quoted = any(
+        isinstance(s, dict) and get(s, "text")
+        for _, r in records.rows
+        if isinstance(found := get(r, *keys), list)
+        for s in found
+    )
+    as_tokens = all(e.tokens and s.end <= len(e.tokens) for e in marked for s in e.spans or [])
+    if as_tokens and not quoted and 2 * sum(bool(off_boundary(e)) for e in marked) > len(marked):
+        raise InputError(
+            "the spans seem to count tokens, not characters. Give each token a tag instead."
+        )
     return examples
 
 
@@ -103,7 +116,7 @@ def read_jsonl(source: Source, records: Records) -> list[Example]:
 
 def read_spacy(source: Source, records: Records) -> list[Example]:
     "Read spaCy's pairs of a text and its entity offsets."
-    return _read(source, records, ["entities"], "codepoints")
+    return _read(source, records, ["entities", "ents"], "codepoints")
 
 # %% ../../../nbs/data/formats/07_spans.ipynb #a0c47b10
 def read_doccano(source: Source, records: Records) -> list[Example]:
@@ -123,7 +136,7 @@ def read_doccano(source: Source, records: Records) -> list[Example]:
         )
     return examples
 
-# %% ../../../nbs/data/formats/07_spans.ipynb #b342db96
+# %% ../../../nbs/data/formats/07_spans.ipynb #55bc777a
 Opinion = tuple[
     str, Sequence[str], Example
 ]  # its place, the names its annotator goes by, the labels
@@ -152,7 +165,11 @@ def reconcile(
             source.where = list(versions.values())[-1]
             found = f"annotators {shown(list(latest))} disagree about {shown(blank.text)}"
             raise InputError(f"{found}. Choose one with --annotator.")
-        source.count("repeated annotations merged", max(len(wanted) - 1, 0))
+        agreeing = sum(example.spans == wanted[-1][2].spans for *_, example in wanted[:-1])
+        source.count("identical annotations merged", agreeing)
+        source.count(
+            "earlier, different annotations by the same person dropped", len(wanted[:-1]) - agreeing
+        )
         examples.append(wanted[-1][2] if wanted else blank)
     return examples
 

@@ -5,30 +5,26 @@
 # %% auto #0
 __all__ = ['Rows', 'Header', 'find_header', 'read_csv']
 
-# %% ../../../nbs/data/formats/05_tables.ipynb #4f3b2869
+# %% ../../../nbs/data/formats/05_tables.ipynb #2dcd6859
 import csv
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from ..example import Example
+from .conll import QUOTED, repeats
 from .records import text_field
 from .tokens import given_names, is_tag, named_tag, tagged
 from ..messages import InputError
 from ..source import MAX_RECORD, Source, shown
 
-# %% ../../../nbs/data/formats/05_tables.ipynb #fd277578
+# %% ../../../nbs/data/formats/05_tables.ipynb #ac9579e8
 _WORD = ["word", "words", "token", "tokens", "form"]
 _TAG = ["nertag", "nertags", "ner", "ne", "entity", "bio", "iob", "tag", "tags", "label", "labels"]
-_SENTENCE = [
-    "sentence",
-    "sentenceid",
-    "sentenceidx",
-    "sentenceno",
-    "sentencenumber",
-    "sentid",
-    "sent",
-]
+_GROUP = re.compile(
+    r"sent(ence)?s?|(sent(ence)?|doc(ument)?|text|utterance|example)?(id|idx|index|no|num|number)"
+)
+_NOT_A_NAME = re.compile(r"O|[BI]-.+|[ESLU]-[^a-z]+")
 
 
 def _key(name: str) -> str:
@@ -49,6 +45,10 @@ class Header:
         keys = [_key(name) for name in self.names]
         return next((keys.index(_key(name)) for name in wanted if _key(name) in keys), None)
 
+    @property
+    def of_tokens(self) -> bool:
+        return self.column(_WORD) is not None and self.column(_TAG) is not None
+
 
 def find_header(source: Source) -> Header | None:
     "The first line that names a text column, or a word column and a tag column."
@@ -60,17 +60,29 @@ def find_header(source: Source) -> Header | None:
             ]
             header = Header(names, delimiter, above, spaced=delimiter + " " in line)
             tokens = header.column([*_WORD, "text"]) is not None and header.column(_TAG) is not None
-            if tokens or header.column(text) is not None:
+            named = tokens or header.column(text) is not None
+            if named and not any(map(_NOT_A_NAME.fullmatch, names)):  # not the word 'text', tagged
                 return header
     return None
 
-# %% ../../../nbs/data/formats/05_tables.ipynb #034e881b
+# %% ../../../nbs/data/formats/05_tables.ipynb #e99982bb
+def _quotes_are_text(lines: list[str], header: Header) -> bool:
+    rows = [line.rstrip("\r\n").split("\t") for line in lines if line.strip()]
+    whole = header.delimiter == "\t" and all(len(row) == len(header.names) for row in rows)
+    return whole and any(
+        cell[:1] == '"' and not QUOTED.fullmatch(cell) for row in rows for cell in row
+    )
+
+
 def _rows(source: Source, header: Header) -> Iterator[tuple[str, list[str]]]:
     width, start = len(header.names), header.above + 1
     reader = csv.reader(
         source.lines[start:],
         delimiter=header.delimiter,
         strict=True,
+        quoting=csv.QUOTE_NONE
+        if _quotes_are_text(source.lines[start:], header)
+        else csv.QUOTE_MINIMAL,
         skipinitialspace=header.spaced,
     )
     while True:
@@ -83,6 +95,8 @@ def _rows(source: Source, header: Header) -> Iterator[tuple[str, list[str]]]:
             raise InputError(
                 f"the row is not valid CSV ({error}). Check its quotation marks."
             ) from None
+        if width == 1:  # one column has no delimiter
+            row = [header.delimiter.join(row)]
         if any(cell.strip() for cell in row[width:]):
             found = f"the row has {len(row)} cells and the header has {width}"
             raise InputError(
@@ -93,20 +107,23 @@ def _rows(source: Source, header: Header) -> Iterator[tuple[str, list[str]]]:
         else:
             yield source.where, (row + [""] * width)[:width]
 
-# %% ../../../nbs/data/formats/05_tables.ipynb #bfd9d1a8
+# %% ../../../nbs/data/formats/05_tables.ipynb #5b7551a3
 Rows = list[tuple[str, list[str]]]
 
 
 def _token_table(source: Source, header: Header, rows: Rows, word: int, tag: int) -> list[Example]:
-    marker, names = header.column(_SENTENCE), given_names(source)
+    keys, names = [_key(name) for name in header.names], given_names(source)
+    ids = [c for c, key in enumerate(keys) if _GROUP.fullmatch(key)]
+    current = {
+        c: "" for c in ids if keys[c].startswith("sent") or repeats([row[c] for _, row in rows])
+    }
     sentences: list[tuple[list[str], list[str]]] = [([], [])]
-    current = ""
     for row in source.each(rows):
         empty = not any(cell.strip(" \t") for cell in row)
-        number = "" if marker is None else row[marker].strip()
-        if (empty and marker is None) or (number and number != current):
+        changed = {c: row[c].strip() for c in current if row[c].strip() not in ("", current[c])}
+        if changed or (empty and not current):
             sentences.append(([], []))
-            current = number
+            current |= changed
         if empty:
             continue
         if "\n" in row[word].strip():
@@ -116,11 +133,30 @@ def _token_table(source: Source, header: Header, rows: Rows, word: int, tag: int
         sentences[-1][0].append(row[word].strip(" \t"))
         if source.annotated:
             sentences[-1][1].append(named_tag(source, row[tag], names))
+    if not current and len(sentences) == 1 and len(rows) > 50:
+        source.count("words read as one text, for want of a sentence column", len(rows))
     return [
         tagged(source, tokens, tags if source.annotated else None)
         for tokens, tags in sentences
         if tokens
     ]
+
+
+def _sentence_table(source: Source, rows: Rows, word: int, tag: int) -> list[Example]:
+    examples, names = [], given_names(source)
+    for row in source.each(item for item in rows if item[1][word].strip()):
+        tokens, cells = (
+            re.findall(r"[^ \t\r\n]+", row[word]),
+            row[tag].split() if source.annotated else [],
+        )
+        if cells and len(cells) != len(tokens):
+            raise InputError(
+                f"there are {len(tokens)} words and {len(cells)} tags. Give each word one."
+            )
+        examples.append(
+            tagged(source, tokens, [named_tag(source, cell, names) for cell in cells] or None)
+        )
+    return examples
 
 
 def _text_table(source: Source, header: Header, rows: Rows, text: int) -> list[Example]:
@@ -157,10 +193,13 @@ def read_csv(source: Source) -> list[Example]:
         csv.field_size_limit(limit)
     word, tag = header.column(_WORD), header.column(_TAG)
     text = header.column([source.options.get("text_column") or "text"])
-    if text is not None and (
-        tag is None or 2 * sum(is_tag(row[tag].strip()) for _, row in rows) <= len(rows)
-    ):
+    numbers = bool(source.options.get("labels"))
+    cells = [] if tag is None else [row[tag].split() for _, row in rows if row[tag].strip()]
+    tags = [parts for parts in cells if is_tag(parts[0]) or (numbers and parts[0].isdigit())]
+    if text is not None and 2 * len(tags) <= len(cells):
         return _text_table(source, header, rows, text)
     word = header.column(["text"]) if word is None else word
     assert word is not None and tag is not None  # find_header found one kind of table or the other
+    if 2 * sum(len(parts) > 1 and is_tag(parts[1]) for parts in tags) > len(cells):
+        return _sentence_table(source, rows, word, tag)
     return _token_table(source, header, rows, word, tag)

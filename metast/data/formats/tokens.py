@@ -17,7 +17,7 @@ from ..messages import InputError
 from ..source import Source, read_lines, shown
 from ..tags import from_tokens, tag_runs, token_bounds
 
-# %% ../../../nbs/data/formats/00_tokens.ipynb #6554d0fb
+# %% ../../../nbs/data/formats/00_tokens.ipynb #cb007ec1
 _TAG = re.compile(r"O|[BIESLUM]-\s*\S.*", re.IGNORECASE | re.ASCII)
 
 
@@ -41,6 +41,8 @@ def checked_tag(source: Source, cell: object) -> str:
         raise InputError(
             f"{shown(cell)} is not a tag. Write O, or a prefix and a type, as in B-CITY."
         )
+    if " " in tag and all(map(is_tag, tag.split())):
+        raise InputError(f"{shown(tag)} is several tags. Give each word its own row and tag.")
     if tag[0].islower():
         source.count("tags with a small prefix letter")
     return tag[0].upper().replace("M", "I") + tag[1:2] + tag[2:].strip()
