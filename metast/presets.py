@@ -11,12 +11,12 @@ from collections.abc import Mapping
 from .data.messages import InputError, check_name
 from .engine.settings import Settings, override
 
-# %% ../nbs/10_presets.ipynb #a8a30890
+# %% ../nbs/10_presets.ipynb #c06c0375
 PRESETS = {
     "smoke": Settings(
         encoder="google/bert_uncased_L-2_H-128_A-2",
         dropout=0.1,
-        teacher_steps=30,
+        teacher_steps=80,
         teacher_lr=2e-3,
         finetune_steps=5,
         finetune_lr=2e-4,

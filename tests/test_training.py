@@ -29,7 +29,10 @@ def fit(encoders):
     def run(labeled=SHOTS, unlabeled=POOL, family="bert", settings=None, **keywords):
         keywords = {"preset": "smoke", "encoder": encoders[family]} | keywords
         return metast.fit(
-            labeled, unlabeled, settings={"device": "cpu"} | (settings or {}), **keywords
+            labeled,
+            unlabeled,
+            settings={"device": "cpu", "teacher_steps": 25} | (settings or {}),
+            **keywords,
         )
 
     return run
