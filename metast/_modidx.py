@@ -184,6 +184,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '', 'doc_host': '', 'git_url
                                                                                           'metast/data/formats/tables.py'),
                                             'metast.data.formats.tables.Header.of_tokens': ( 'data/formats/tables.html#header.of_tokens',
                                                                                              'metast/data/formats/tables.py'),
+                                            'metast.data.formats.tables._implied_header': ( 'data/formats/tables.html#_implied_header',
+                                                                                            'metast/data/formats/tables.py'),
                                             'metast.data.formats.tables._key': ( 'data/formats/tables.html#_key',
                                                                                  'metast/data/formats/tables.py'),
                                             'metast.data.formats.tables._quotes_are_text': ( 'data/formats/tables.html#_quotes_are_text',

@@ -380,3 +380,13 @@ def test_what_would_be_misread_is_refused(load, name, content, message):
 def test_what_is_passed_over_is_reported(load, caplog, name, content, options, message):
     load(name, content, **options)
     assert message in caplog.text
+
+
+@pytest.mark.parametrize(
+    "text", ['to,O\n",",O\nOslo,B-city\n,\nhi,O\n', "O;to\r\nO;,\r\nB-city;Oslo\r\n;\r\nO;hi\r\n"]
+)
+@pytest.mark.parametrize("name", ["a.csv", "a.tsv", "a.txt"])
+def test_words_and_tags_saved_by_a_spreadsheet_need_no_header(tmp_path, text, name):
+    (tmp_path / name).write_bytes(text.encode())
+    found = [(e.text, [s.text for s in e.spans]) for e in read(tmp_path / name)]
+    assert found == [("to , Oslo", ["Oslo"]), ("hi", [])]

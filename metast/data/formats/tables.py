@@ -18,7 +18,7 @@ from .tokens import given_names, is_tag, named_tag, tagged
 from ..messages import InputError
 from ..source import MAX_RECORD, Source, shown
 
-# %% ../../../nbs/data/formats/05_tables.ipynb #ac9579e8
+# %% ../../../nbs/data/formats/05_tables.ipynb #4c08709c
 _WORD = ["word", "words", "token", "tokens", "form"]
 _TAG = ["nertag", "nertags", "ner", "ne", "entity", "bio", "iob", "tag", "tags", "label", "labels"]
 _GROUP = re.compile(
@@ -37,7 +37,7 @@ class Header:
 
     names: list[str]
     delimiter: str
-    above: int
+    above: int  # -1 if the file has no header
     spaced: bool = False  # a space follows each delimiter
 
     def column(self, wanted: Sequence[str]) -> int | None:
@@ -48,6 +48,19 @@ class Header:
     @property
     def of_tokens(self) -> bool:
         return self.column(_WORD) is not None and self.column(_TAG) is not None
+
+
+def _implied_header(source: Source) -> Header | None:
+    for delimiter in ",;":
+        rows = [
+            next(csv.reader([line[:10_000]], delimiter=delimiter), []) for line in source.lines[:50]
+        ]
+        rows = [row for row in rows if any(row)]
+        for names in ["word", "tag"], ["tag", "word"]:
+            tags = [row[names.index("tag")] for row in rows if len(row) == 2]
+            if "O" in tags and len(tags) == len(rows) < 2 * sum(map(is_tag, tags)):
+                return Header(names, delimiter, above=-1)
+    return None
 
 
 def find_header(source: Source) -> Header | None:
@@ -63,7 +76,7 @@ def find_header(source: Source) -> Header | None:
             named = tokens or header.column(text) is not None
             if named and not any(map(_NOT_A_NAME.fullmatch, names)):  # not the word 'text', tagged
                 return header
-    return None
+    return _implied_header(source)
 
 # %% ../../../nbs/data/formats/05_tables.ipynb #e99982bb
 def _quotes_are_text(lines: list[str], header: Header) -> bool:
@@ -107,7 +120,7 @@ def _rows(source: Source, header: Header) -> Iterator[tuple[str, list[str]]]:
         else:
             yield source.where, (row + [""] * width)[:width]
 
-# %% ../../../nbs/data/formats/05_tables.ipynb #5b7551a3
+# %% ../../../nbs/data/formats/05_tables.ipynb #d35d1163
 Rows = list[tuple[str, list[str]]]
 
 
@@ -185,7 +198,7 @@ def read_csv(source: Source) -> list[Example]:
             f"{shown(first)} names no column {wanted!r}, nor columns 'word' and 'tag'. "
             "Name the text's column with --text-column, or use --format text for one text a line."
         )
-    source.count("lines above the header skipped", header.above)
+    source.count("lines above the header skipped", max(header.above, 0))
     limit = csv.field_size_limit(MAX_RECORD)
     try:
         rows = list(_rows(source, header))
