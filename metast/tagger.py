@@ -5,11 +5,12 @@
 # %% auto #0
 __all__ = ['Tagger']
 
-# %% ../nbs/13_tagger.ipynb #11f7b96d
+# %% ../nbs/13_tagger.ipynb #18380dca
 import json
 from collections.abc import Iterable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from html import escape
+from numbers import Integral
 from pathlib import Path
 from typing import Any, Self, Unpack
 
@@ -20,11 +21,13 @@ from .data.reading import as_examples
 from .data.source import ReadOptions
 from .engine.precision import pick_device, pick_precision
 from .folder import Stage, check_destination, read_record, staged
-from .inputs import gold_examples
+from .inputs import check_score, gold_examples
 from .model.decoding import predict
 from .model.network import Network, quiet_transformers, saved_network
+from .report import Report
+from .suggesting import suggest
 
-# %% ../nbs/13_tagger.ipynb #60f89e9f
+# %% ../nbs/13_tagger.ipynb #883889c3
 _CARD = """---
 library_name: transformers
 pipeline_tag: token-classification
@@ -34,7 +37,8 @@ pipeline_tag: token-classification
 
 Trained with metast (method `{method}`) from the encoder <code>{encoder}</code>, on
 {labeled} labelled and {unlabeled} unlabelled texts. The encoder's licence applies to it.
-`metast.json` has the settings, and `history.json` any test scores. It finds these types:
+`metast.json` has the settings, and `history.json` any test scores. `report.html` describes the
+run, and quotes some of its texts. The model finds these types:
 
 <pre>{types}</pre>
 
@@ -65,12 +69,20 @@ def _card(record: dict[str, Any], types: list[str]) -> str:
         **{part: record["inputs"][part]["count"] for part in ("labeled", "unlabeled")},
     )
 
-# %% ../nbs/13_tagger.ipynb #7abba0a1
+# %% ../nbs/13_tagger.ipynb #1998c6c1
+def _listed(texts: Iterable[str | Example], name: str) -> list[Example]:
+    if isinstance(texts, str | Example | Path):
+        raise InputError(f"{name} takes a list of texts. For one text, write {name}([text])[0].")
+    return as_examples(texts, {}, annotated=False)
+
+
 class Tagger:
     "Finds entities in text. Get one from `fit` or `Tagger.load`."
 
-    def __init__(self, network: Network, record: dict[str, Any], history: list[Stage]):
-        self.network, self.record, self.history = network, record, history
+    def __init__(
+        self, network: Network, record: dict[str, Any], history: list[Stage], report: Report | None
+    ):
+        self.network, self.record, self.history, self.report = network, record, history, report
 
     @property
     def labels(self) -> list[str]:
@@ -80,13 +92,21 @@ class Tagger:
     def __repr__(self) -> str:
         return f"Tagger(method={self.record['method']!r}, labels={self.labels})"
 
-    def predict(self, texts: Iterable[str | Example]) -> list[Example]:
-        "One `Example` for each of `texts`, in order, with its predicted spans."
-        if isinstance(texts, str | Example | Path):
+    def predict(self, texts: Iterable[str | Example], *, min_score: float = 0) -> list[Example]:
+        "One `Example` for each of `texts`, in order, with its spans of `min_score` or more."
+        check_score(min_score)
+        return [
+            replace(e, spans=[s for s in e.spans or [] if (s.score or 0) >= min_score])
+            for e in predict(self.network, _listed(texts, "predict"))
+        ]
+
+    def suggest(self, texts: Iterable[str | Example], n: int = 20) -> list[Example]:
+        "The `n` of `texts` most worth labelling next, best first, with predicted spans."
+        if not isinstance(n, Integral) or n < 1:
             raise InputError(
-                "predict takes a list of texts. For one text, write predict([text])[0]."
+                f"The number of suggestions must be a whole number above zero, not {n!r}."
             )
-        return predict(self.network, as_examples(texts, {}, annotated=False))
+        return suggest(self.network, _listed(texts, "suggest"), n)
 
     def evaluate(self, data: Any, **options: Unpack[ReadOptions]) -> Evaluation:
         "Exact-span scores on `data`: a list of `Example`s, or anything `read` takes."
@@ -103,11 +123,15 @@ class Tagger:
             + "\n",
             "README.md": _card(self.record, self.labels),
         }
+        if self.report:
+            files["report.html"] = self.report.html
         with staged(folder) as scratch, quiet_transformers():
             self.network.model.save_pretrained(scratch)
             self.network.tokenizer.save_pretrained(scratch)
             for name, text in files.items():
                 (scratch / name).write_text(text, encoding="utf-8")
+        if not self.report:  # one left there describes another model
+            (folder / "report.html").unlink(missing_ok=True)
 
     @classmethod
     def load(cls, folder: str | Path, *, device: str = "auto") -> Self:
@@ -116,4 +140,6 @@ class Tagger:
         record, history = read_record(folder)
         network = saved_network(folder, record["settings"]["max_length"])
         network.to(place).compute = pick_precision(place)
-        return cls(network, record, history)
+        page = folder / "report.html"
+        report = Report(page.read_text("utf-8", errors="replace")) if page.is_file() else None
+        return cls(network, record, history, report)

@@ -28,7 +28,7 @@ def test_the_smoke_demo(tmp_path):
     assert done.stdout.startswith("SNIPS test F1: ") and "Norway" in done.stdout
     assert "390 labelled and 12694 unlabelled" in done.stderr
     stages = json.loads((tmp_path / "snips-model" / "history.json").read_text())["stages"]
-    assert [s["name"] for s in stages] == ["teacher 1", "student 1", "teacher 2", "student 2"]
+    assert [s["name"] for s in stages] == ["teacher 1", "student 1", "student 2"]
 
 
 @pytest.mark.parametrize(
@@ -85,6 +85,11 @@ def test_train_applies_its_flags(cli, labeled, encoders, tmp_path):
         (["--set", "device=cuda:99"], "no GPU"),
         (["--set", "precision=int4"], "Unknown precision"),
         (["--seed", "-1"], "seed"),
+        (["--set", "mask_rate=1"], "below 1"),
+        (["--folds", "1"], "2 to 24"),
+        (["--folds", "25"], "2 to 24"),
+        (["--folds", "2"], "Give unlabelled text"),
+        (["--unlabeled", DATA / "texts.txt", "--set", "advisers=/no/such"], "Cannot load"),
         (["--unlabeled", "absent.txt"], "no file 'absent.txt'"),
         (["--test", "absent.conll"], "no file 'absent.conll'"),
         (["--test", DATA / "texts.txt"], "none is annotated"),

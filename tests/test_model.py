@@ -121,7 +121,8 @@ def test_training_sees_each_tag_of_a_long_text_once(make_run):
 
 def test_punctuation_needs_no_spaces(tagger):
     spaced, plain = tagger.predict(["is it wet in New York ?", "is it wet in New York?"])
-    assert spaced.spans == plain.spans and [s.text for s in plain.spans] == ["New York"]
+    for found in spaced, plain:
+        assert [(s.start, s.text) for s in found.spans] == [(13, "New York")]
 
 
 @given(

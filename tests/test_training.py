@@ -27,7 +27,7 @@ LEARN = {"teacher_steps": 80, "teacher_lr": 5e-3}
 @pytest.fixture
 def fit(encoders):
     def run(labeled=SHOTS, unlabeled=POOL, family="bert", settings=None, **keywords):
-        keywords = {"preset": "smoke", "encoder": encoders[family]} | keywords
+        keywords = {"preset": "smoke", "encoder": encoders[family], "method": "metast"} | keywords
         return metast.fit(
             labeled,
             unlabeled,
@@ -44,8 +44,10 @@ def same(first, second):
 
 
 @pytest.mark.parametrize("family", [*FAMILIES, "electra"])
-def test_each_family_learns_saves_and_loads_in_a_pipeline(fit, family, device, tmp_path):
-    tagger = fit(toy_corpus(60), family=family, settings=LEARN | {"device": device}, out=tmp_path)
+@pytest.mark.parametrize("method", ["metast", "metast_plus"])
+def test_each_family_learns_saves_and_loads_in_a_pipeline(fit, family, method, device, tmp_path):
+    settings = LEARN | {"device": device, "frozen_depth": 0.5 if method == "metast_plus" else 0}
+    tagger = fit(toy_corpus(60), family=family, method=method, settings=settings, out=tmp_path)
     assert tagger.evaluate(TEST).f1 > 90
     loaded = Tagger.load(tmp_path, device=device)
     assert loaded.labels == ["city", "day-of.week", "music genre"]
@@ -67,8 +69,9 @@ def test_each_family_learns_saves_and_loads_in_a_pipeline(fit, family, device, t
 
 
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
-def test_mixed_precision_learns(fit, precision, device):
-    tagger = fit(settings=LEARN | {"device": device, "precision": precision})
+@pytest.mark.parametrize("method", ["metast", "metast_plus"])
+def test_mixed_precision_learns(fit, precision, method, device):
+    tagger = fit(method=method, settings=LEARN | {"device": device, "precision": precision})
     assert tagger.network.compute == {"bf16": torch.bfloat16, "fp16": torch.float16}[precision]
     assert {p.dtype for p in tagger.network.parameters()} == {torch.float32}
     assert tagger.evaluate(TEST).f1 > 90
@@ -107,7 +110,8 @@ def test_auto_says_which_preset(fit, caplog):
 def test_a_format_1_model_still_gives_its_predictions():
     folder = Path(__file__).parent / "data" / "model_v1"
     tagger = Tagger.load(folder, device="cpu")
-    assert [stage.name for stage in tagger.history] == ["teacher 1"]
+    assert [stage.name for stage in tagger.history] == ["teacher 1", "student 1", "student 2"]
+    assert "Run report" in tagger.report.html
     for expected in metast.read(folder / "predictions.jsonl"):
         [found] = tagger.predict([expected])
         assert (
@@ -125,11 +129,11 @@ def test_a_users_setting_wins_over_a_methods_budget():
 @pytest.mark.parametrize("preset", PRESETS)
 def test_every_preset_runs(fit, preset):
     short = {"teacher_steps": 2, "finetune_steps": 2, "student_steps": 2}
-    stages = fit(preset=preset, settings=short).history
-    assert len(stages) == 2 * PRESETS[preset].rounds and stages[-1].name.startswith("student")
+    stages, rounds = fit(preset=preset, settings=short).history, PRESETS[preset].rounds
+    assert stages[2 * rounds - 1].name == f"student {rounds}"
 
 
-@pytest.mark.parametrize("method", ["supervised", "classic_st", "metast"])
+@pytest.mark.parametrize("method", ["supervised", "classic_st", "metast", "metast_plus"])
 def test_weights_depend_on_neither_the_test_set_nor_the_pools_tags(fit, method, tmp_path):
     gold = "\n".join(write_conll(POOL, predicted=False))
     pools = {

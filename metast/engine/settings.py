@@ -14,7 +14,7 @@ from typing import Any
 
 from ..data.messages import InputError, check_name
 
-# %% ../../nbs/engine/00_settings.ipynb #672ca5a1
+# %% ../../nbs/engine/00_settings.ipynb #05fcbd54
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     "The settings of a run. Symbols are the paper's."
@@ -24,6 +24,7 @@ class Settings:
     max_length: int = 128  # pieces in a window; longer texts take several
     dropout: float = 0.3
     freeze_embeddings: bool = False  # leave the table of piece vectors as pre-trained
+    frozen_depth: float = 0.0  # likewise this share of the layers, from the bottom
     device: str = "auto"  # auto, cpu, cuda or cuda:N
     precision: str = "auto"  # auto, fp32, bf16 or fp16
 
@@ -48,10 +49,20 @@ class Settings:
     acquisition_window: int = 5  # R, in measurements
     acquisition_every: int = 10  # student steps between measurements
 
+    # Read by metast_plus alone
+    shared_head: bool = True  # score a tag as its type plus its prefix
+    advisers: str = ""  # other encoders that help label the first round, separated by commas
+    constrained_labels: bool = True  # pseudo-labels are valid tag sequences
+    mask_rate: float = 0.15  # the share of pieces hidden from the student
+
     # The optimiser
     warmup_steps: int = 20
     weight_decay: float = 5e-6
     max_grad_norm: float = 1.0
+
+    @property
+    def adviser_names(self) -> list[str]:
+        return [name.strip() for name in self.advisers.split(",") if name.strip()]
 
     def __post_init__(self) -> None:
         check_name("precision", self.precision, ["auto", "fp32", "bf16", "fp16"])
@@ -59,12 +70,12 @@ class Settings:
             if field.type in (int, float):
                 _check_range(field.name, getattr(self, field.name))
 
-# %% ../../nbs/engine/00_settings.ipynb #2fdbee64
+# %% ../../nbs/engine/00_settings.ipynb #20ff503d
 def _check_range(name: str, value: float) -> None:
     may_be_zero = {"finetune_steps", "gold_batch", "warmup_steps", "weight_decay"}
     if name == "max_length":
         sound, wanted = value >= 8, "at least 8"
-    elif name == "dropout":
+    elif name in ("dropout", "frozen_depth", "mask_rate"):
         sound, wanted = 0 <= value < 1, "at least 0 and below 1"
     elif name in may_be_zero:
         sound, wanted = 0 <= value < math.inf, "zero or more"

@@ -50,7 +50,7 @@ def encoder_inputs(batch: Batch, config: Any) -> dict[str, Any]:
     positions = batch.positions + _first_position(config)
     return {"input_ids": batch.pieces, "attention_mask": mask, "position_ids": positions}
 
-# %% ../../nbs/model/02_network.ipynb #8616a3d9
+# %% ../../nbs/model/02_network.ipynb #d809f8e6
 class Network(nn.Module):
     "Tag scores for every word of a batch."
 
@@ -72,6 +72,14 @@ class Network(nn.Module):
     def batch(self, windows: Sequence[Window]) -> Batch:
         "Lay `windows` out in the way this encoder can read."
         return collate(windows, self.device, packed=self.model.config.model_type in _PACKING)
+
+    def freeze(self, share: float) -> None:
+        "Leave the lowest `share` of the layers as pre-trained, with the embeddings under them."
+        encoder, depth = self.model.base_model, self.model.config.num_hidden_layers
+        stacks = (m for m in encoder.modules() if isinstance(m, nn.ModuleList) and len(m) == depth)
+        if frozen := list(next(stacks, []))[: int(share * depth)]:
+            for module in [encoder.get_submodule("embeddings"), *frozen]:
+                module.requires_grad_(False)
 
     def trainable(self) -> dict[str, Tensor]:
         "The parameters θ that training changes, by name."

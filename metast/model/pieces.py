@@ -41,7 +41,7 @@ def plan_windows(sizes: Sequence[int], room: int) -> Iterator[tuple[range, range
         yield range(first, last), range(owned, stop)
         owned = stop
 
-# %% ../../nbs/model/00_pieces.ipynb #3d5e79d0
+# %% ../../nbs/model/00_pieces.ipynb #4d3001a4
 Ids = NDArray[np.int64]
 NO_TAG = -100  # torch's losses skip this index
 
@@ -53,6 +53,7 @@ class Window:
     pieces: Ids  # with the start and end markers
     firsts: Ids  # where the first piece of each owned word is
     tags: Ids  # one for each owned word
+    words: Sequence[str] = ()  # the owned words as written
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +63,7 @@ class Encoded:
     words: list[Bounds]
     windows: list[Window]
 
-# %% ../../nbs/model/00_pieces.ipynb #a5a5c948
+# %% ../../nbs/model/00_pieces.ipynb #4a48c9e2
 def encode(
     examples: Sequence[Example],
     tokenizer: PreTrainedTokenizerBase,
@@ -88,9 +89,8 @@ def encode(
             pieces = [opening, *chain.from_iterable(inside), closing]
             firsts = list(accumulate(map(len, inside), initial=1))
             firsts = firsts[owned.start - seen.start : owned.stop - seen.start]
-            windows.append(
-                Window(np.array(pieces), np.array(firsts), ids[owned.start : owned.stop])
-            )
+            own = slice(owned.start, owned.stop)
+            windows.append(Window(np.array(pieces), np.array(firsts), ids[own], text[own]))
         encoded.append(Encoded(words, windows))
     return encoded
 

@@ -1,0 +1,154 @@
+"""Corpora by name, and the grid runner."""
+
+import gzip
+import hashlib
+import json
+import shutil
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from threading import Thread
+
+import pytest
+from conftest import toy_corpus
+
+from metast import Example, InputError, Span
+from metast.data import benchmarks
+from metast.data.benchmarks import TERMS, Task, sources
+from metast.data.writing import write_conll
+from metast.experiments.runner import calibration
+
+TRAIN = toy_corpus(60)
+PARTS = {"train": TRAIN, "shot10": TRAIN[:12], "dev": toy_corpus(8, 1), "test": toy_corpus(12, 2)}
+FILES = {part: "\n".join(write_conll(found, False)).encode() for part, found in PARTS.items()}
+
+
+@pytest.fixture
+def upstream(tmp_path, monkeypatch):
+    """A local server that stands in for the pinned origin."""
+    folder = tmp_path / "upstream"
+    (folder / "toy").mkdir(parents=True)
+    for part, data in FILES.items():
+        (folder / "toy" / part).write_bytes(data)
+    server = ThreadingHTTPServer(
+        ("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=folder)
+    )
+    Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+    monkeypatch.setenv("METAST_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setattr(benchmarks, "ORIGIN", f"http://127.0.0.1:{server.server_port}/")
+    monkeypatch.setattr(
+        benchmarks,
+        "sources",
+        lambda _, part: [(f"toy/{part}", hashlib.sha256(FILES[part]).hexdigest())],
+    )
+    yield folder / "toy"
+    server.shutdown()
+    server.server_close()
+
+
+@pytest.fixture
+def data_dir(tmp_path):
+    (tmp_path / "data" / "toy").mkdir(parents=True)
+    for part, data in FILES.items():
+        (tmp_path / "data" / "toy" / f"{part}.txt.gz").write_bytes(gzip.compress(data))
+    return tmp_path / "data"
+
+
+@pytest.mark.parametrize("corpus", TERMS)
+def test_every_part_has_a_pinned_source(corpus):
+    bundled = {"train", "dev", "test", "shot10"} if corpus == "snips" else set()
+    for part in {"train", "dev", "test", "shot5", "shot10", "shot20", "shot100"} - bundled:
+        assert {len(sha256) for _, sha256 in sources(corpus, part)} == {64}
+
+
+def test_a_corpus_is_downloaded_once_and_its_terms_shown(upstream, caplog):
+    data = Task("conll03_en").load()
+    assert [len(x) for x in (data.shots, data.pool, data.dev, data.test)] == [12, 48, 8, 12]
+    assert {e.spans for e in data.pool} == {None} and "Reuters" in caplog.text
+    for file in upstream.iterdir():
+        file.unlink()
+    assert Task("conll03_en").load() == data
+
+
+@pytest.mark.parametrize("fault", ["SHA256", "404"])
+def test_a_bad_download_is_refused_and_not_kept(upstream, tmp_path, fault):
+    (upstream / "train").write_text("a O\n") if fault == "SHA256" else (upstream / "train").unlink()
+    with pytest.raises(InputError, match=f"{fault}.*--data-dir"):
+        Task("mit_movie").load()
+    assert not (tmp_path / "cache" / "toy" / "train").exists()
+
+
+def test_our_own_draws_are_seeded(data_dir):
+    first, again, other = (Task("toy", 2, draw).load(data_dir) for draw in (1, 1, 2))
+    assert first == again != other and (len(first.shots), len(first.pool)) == (6, 54)
+    assert len(Task("toy", 7, draw=0, total=True).load(data_dir).shots) == 7
+
+
+def test_a_grid_appends_a_row_a_run_and_skips_finished_cells(cli, data_dir, encoders, tmp_path):
+    results = tmp_path / "results.jsonl"
+    run = ("benchmark", "run", "--corpus", "toy", "--data-dir", data_dir, "--results", results)
+    run += (
+        "--preset",
+        "smoke",
+        "--set",
+        f"encoder={encoders['bert']}",
+        "--set",
+        "teacher_steps=30",
+    )
+    assert cli(*run, "--method", "supervised")[0] == 0
+    first = results.read_text()
+    results.write_text(first.rstrip())  # as some editors save it
+    status, out, _ = cli(*run, "--method", "supervised,metast_plus", "--seed", "0", "--seed", "1")
+    rows = [json.loads(line) for line in results.read_text().splitlines()]
+    assert status == 0 and results.read_text().startswith(first) and len(out.splitlines()) == 4
+    assert [(r["method"], r["seed"]) for r in rows] == [
+        (m, s) for m in ("supervised", "metast_plus") for s in (0, 1)
+    ]
+    assert all(r["f1"] > 0 and r["hardware"] and r["settings"]["teacher_steps"] == 90 for r in rows)
+    cli(*run, "--method", "supervised", "--set", "teacher_lr=1e-3")
+    assert len(results.read_text().splitlines()) == 5
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--method", "supervised,magic"], "Unknown method"),
+        (["--shots", "10,7"], "--draw"),
+        (["--shots", "ten"], "whole numbers"),
+        (["--total"], "--draw"),
+        (["--split", "train"], "Unknown --split"),
+        (["--corpus", "absent"], "no file"),
+        (["--results", __file__], "Cannot read the results"),
+        (["--results", "/no/such/folder/results.jsonl"], "Cannot write"),
+    ],
+)
+def test_a_mistake_in_a_grid_shows_before_any_training(cli, data_dir, tmp_path, flags, message):
+    run = ("benchmark", "run", "--corpus", "toy", "--data-dir", data_dir, "--preset", "smoke")
+    status, out, err = cli(*run, "--results", tmp_path / "r.jsonl", *flags)
+    assert (status, out) == (2, "") and message in err and not (tmp_path / "r.jsonl").exists()
+
+
+def test_calibration_pairs_each_tenths_score_with_its_precision():
+    gold = Example("Oslo", [Span(0, 4, "city")])
+    found = [Example("Oslo", [Span(0, 4 - (n < 3), "city", score=n / 20)]) for n in range(20)]
+    tenths = calibration([(gold, example) for example in reversed(found)])
+    assert tenths[:3] == [[0.025, 0], [0.125, 0.5], [0.225, 1]] and calibration([]) == []
+
+
+@pytest.mark.parametrize(("study", "count"), [("suggestions", 3), ("pools", 3), ("folds", 1)])
+def test_a_study_appends_its_rows(cli, data_dir, encoders, tmp_path, study, count):
+    shutil.copytree(data_dir / "toy", data_dir / "conll03_en")
+    run = (
+        "benchmark",
+        "study",
+        study,
+        "--corpus",
+        "toy",
+        "--data-dir",
+        data_dir,
+        "--preset",
+        "smoke",
+    )
+    status, out, _ = cli(*run, "--set", f"encoder={encoders['bert']}", "--results", tmp_path / "s")
+    assert status == 0 and out == (tmp_path / "s").read_text()
+    assert [json.loads(line)["f1"] > 0 for line in out.splitlines()] == [True] * count

@@ -1,0 +1,121 @@
+"""The parts of `metast_plus`, and budgets that follow the data."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from conftest import FAMILIES, toy_corpus
+
+import metast
+from metast import Example
+from metast.data.tags import from_tokens
+from metast.engine.loop import snapshot
+from metast.method import plus
+from metast.method.self_training import train_student, uniform_weights
+from metast.method.teacher import train_teacher
+from metast.presets import PRESETS, resolve
+
+
+def test_the_shared_head_folds_into_a_stock_one(make_run, device):
+    run = make_run(device=device)
+    network, batch = run.network, run.network.batch(run.shots)
+    plus.share_head(network, run.settings)
+    network.to(device)
+    train_teacher(run)
+    scores = network(batch)
+    prefix = scores[:, 1::2] - scores[:, 2::2]
+    torch.testing.assert_close(prefix, prefix[:, :1].expand_as(prefix), atol=1e-4, rtol=0)
+    plus.fold_head(network)
+    assert type(network.model.classifier) is torch.nn.Linear
+    torch.testing.assert_close(network(batch), scores)
+
+
+@pytest.mark.parametrize("family", ["roberta", "xlm-roberta", "electra"])
+def test_an_adviser_with_other_pieces_labels_the_same_words(make_run, encoders, family, device):
+    run = make_run(
+        device=device, teacher_lr=5e-3, advisers=encoders[family]
+    )  # an untrained teacher
+    odd = Example("to \u200b \u0301 [SEP] 北京, ½ " + "xq" * 99 + " Oslo" * 60)
+    extra = run.network.encode([odd], tagged=False)[0].windows
+    labelled = plus.advised_labels(run, run.shots + extra, r=1)
+    assert [len(x.window.tags) for x in labelled] == [len(w.firsts) for w in run.shots + extra]
+    gold = np.concatenate([w.tags for w in run.shots])
+    advised, alone = (
+        (np.concatenate([x.window.tags for x in found])[: len(gold)] == gold).mean()
+        for found in (labelled, plus.advised_labels(run, run.shots, r=2))
+    )
+    assert advised > 0.95 > 0.7 > alone
+
+
+@pytest.mark.parametrize("constrained", [True, False])
+def test_pseudo_labels_are_valid_sequences(make_run, constrained):
+    run = make_run(constrained_labels=constrained)
+    with torch.no_grad():
+        run.network.model.classifier.bias[2] = 50  # I-city everywhere
+    firsts = {x.window.tags[0] for x in plus.advised_labels(run, run.pool, r=1)}
+    assert firsts == {1 if constrained else 2}
+
+
+def test_only_the_student_reads_masked_text(make_run):
+    run, seen = make_run(mask_rate=0.5), []
+    mask = run.network.tokenizer.mask_token_id
+    run.network.register_forward_pre_hook(
+        lambda network, args: seen.append((network.training, bool((args[0].pieces == mask).any())))
+    )
+    train_student(run, uniform_weights, noise=plus.mask_pieces)
+    assert set(seen) == {(False, False), (True, True)}
+    assert not any(mask in window.pieces for window in run.pool + run.shots)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_frozen_layers_stay_as_they_were(make_run, family):
+    run = make_run(family, frozen_depth=0.5, teacher_steps=3)
+    train_teacher(run)
+    moved = [k for k, v in snapshot(run.network).items() if not v.equal(run.initial[k])]
+    assert any(".1." in name for name in moved)
+    assert not any(".0." in name or "embeddings" in name for name in moved)
+
+
+def test_it_is_the_default_and_every_part_changes_the_model(encoders):
+    def head(**changes):
+        settings = {"teacher_steps": 20, "advisers": encoders["roberta"], "device": "cpu"} | changes
+        tagger = metast.fit(
+            toy_corpus(24),
+            toy_corpus(60, 1),
+            preset="smoke",
+            encoder=encoders["bert"],
+            settings=settings,
+        )
+        assert (tagger.record["method"], tagger.history[-1].name) == ("metast_plus", "student 2")
+        return tagger.network.model.classifier.weight
+
+    whole = head()
+    assert whole.equal(head())
+    for change in {"shared_head": False}, {"advisers": ""}, {"mask_rate": 0}, {"gold_batch": 0}:
+        assert not whole.equal(head(**change))
+
+
+def test_another_encoder_leaves_the_presets_advisers_out():
+    assert resolve("laptop", "metast_plus", "mine", {})[1].adviser_names == []
+    assert resolve("laptop", "metast_plus", "mine", {"advisers": "a, b"})[1].adviser_names == [
+        "a",
+        "b",
+    ]
+    assert resolve("laptop", "metast_plus", PRESETS["laptop"].encoder, {})[1].adviser_names
+
+
+def test_budgets_follow_the_data_unless_the_user_sets_them():
+    def settings(shots, pool, words=10, preset="laptop", **changes):
+        text = from_tokens(["word"] * words, None)
+        return resolve(preset, "metast", None, changes, ([text] * shots, [text] * pool))[1]
+
+    laptop = PRESETS["laptop"]
+    assert settings(380, 10_000) == laptop
+    assert settings(15, 10_000) == replace(laptop, teacher_steps=laptop.teacher_steps // 2)
+    assert settings(4000, 10_000).teacher_steps == 1.5 * laptop.teacher_steps
+    assert settings(380, 20).student_steps == 3
+    assert settings(380, 10_000, words=48).student_batch == laptop.student_batch // 4
+    assert settings(380, 5, words=64_000).student_steps == laptop.student_steps
+    assert settings(15, 20, teacher_steps=999, student_steps=77).teacher_steps == 999
+    assert settings(15, 20, preset="paper") == PRESETS["paper"]
