@@ -513,6 +513,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '', 'doc_host': '', 'git_url
                                  'metast.watching.Watch.undo_collapse': ('watching.html#watch.undo_collapse', 'metast/watching.py'),
                                  'metast.watching._entities': ('watching.html#_entities', 'metast/watching.py'),
                                  'metast.watching.collapse': ('watching.html#collapse', 'metast/watching.py'),
+                                 'metast.watching.familiarity': ('watching.html#familiarity', 'metast/watching.py'),
                                  'metast.watching.pool_doubts': ('watching.html#pool_doubts', 'metast/watching.py'),
                                  'metast.watching.spread': ('watching.html#spread', 'metast/watching.py'),
                                  'metast.watching.take_reading': ('watching.html#take_reading', 'metast/watching.py')}}}

@@ -390,3 +390,13 @@ def test_words_and_tags_saved_by_a_spreadsheet_need_no_header(tmp_path, text, na
     (tmp_path / name).write_bytes(text.encode())
     found = [(e.text, [s.text for s in e.spans]) for e in read(tmp_path / name)]
     assert found == [("to , Oslo", ["Oslo"]), ("hi", [])]
+
+
+def test_a_stray_zero_byte_is_text_but_utf16_is_not(tmp_path):
+    (tmp_path / "a.conll").write_bytes(b"\0then O\nOslo B-city\n")
+    [example] = read(tmp_path / "a.conll")
+    assert (example.text, example.spans[0].start) == ("\0then Oslo", 6)
+    for encoding in "utf-16-le", "utf-16-be":
+        (tmp_path / "a.conll").write_bytes("to O\nOslo B-city\n".encode(encoding))
+        with pytest.raises(InputError, match="--encoding"):
+            read(tmp_path / "a.conll")

@@ -92,12 +92,13 @@ class Source:
         if counts := +self.counts:
             notice(f"{self.name}: " + "; ".join(f"{what}: {n}" for what, n in counts.items()) + ".")
 
-# %% ../../nbs/data/03_source.ipynb #fc86bd73
+# %% ../../nbs/data/03_source.ipynb #ede39866
 class FileError(InputError):
     "An `InputError` that already names its file."
 
 
-_UNDECODED = re.compile("[\udc80-\udcff\0]")
+# Several zero bytes on a line mean UTF-16 or a binary file. Real corpora have a stray one.
+_UNDECODED = re.compile("[\udc80-\udcff]|\0(?=[^\0]*\0)")
 
 
 def read_lines(
