@@ -307,6 +307,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '', 'doc_host': '', 'git_url
                                                                                'metast/engine/precision.py'),
                                          'metast.engine.precision.Headroom.__call__': ( 'engine/precision.html#headroom.__call__',
                                                                                         'metast/engine/precision.py'),
+                                         'metast.engine.precision.fast_products': ( 'engine/precision.html#fast_products',
+                                                                                    'metast/engine/precision.py'),
                                          'metast.engine.precision.pick_device': ( 'engine/precision.html#pick_device',
                                                                                   'metast/engine/precision.py'),
                                          'metast.engine.precision.pick_precision': ( 'engine/precision.html#pick_precision',

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Prepare', 'Objective', 'Log', 'Run', 'snapshot', 'load_network', 'start_run', 'draws', 'rate', 'optimise']
 
-# %% ../../nbs/engine/02_loop.ipynb #a230813d
+# %% ../../nbs/engine/02_loop.ipynb #3cd32a1a
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -17,7 +17,7 @@ from torch import Tensor
 from ..data.example import Example
 from ..data.messages import InputError, progress
 from ..data.tags import tag_names
-from .precision import pick_device, pick_precision
+from .precision import fast_products, pick_device, pick_precision
 from .settings import Settings
 from ..model.network import Network, new_network
 from ..model.pieces import Ids, Window, all_windows
@@ -96,10 +96,11 @@ def rate(step: int, steps: int, warmup: int) -> float:
         return (step + 1) / warmup
     return (1 + math.cos(math.pi * (step - warmup) / max(steps - warmup, 1))) / 2
 
-# %% ../../nbs/engine/02_loop.ipynb #0a18ffa8
+# %% ../../nbs/engine/02_loop.ipynb #5beec361
 Objective = Callable[[int], Tensor]
 
 
+@fast_products()
 def optimise(run: Run, objective: Objective, steps: int, lr: float, name: str) -> None:
     "Take `steps` steps on `objective`, with a fresh optimiser and schedule."
     network, settings = run.network, run.settings

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['LogProbs', 'log_probs', 'viterbi', 'log_totals', 'decode', 'text_log_probs', 'predict']
 
-# %% ../../nbs/model/03_decoding.ipynb #b71f30e8
+# %% ../../nbs/model/03_decoding.ipynb #901f04e3
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import groupby
@@ -17,14 +17,16 @@ from numpy.typing import NDArray
 from ..data.example import Example, Span
 from ..data.messages import progress
 from ..data.tags import tag_runs
+from ..engine.precision import fast_products
 from .network import Network, dropout_off
 from .pieces import Encoded, Ids, Window, all_windows
 
-# %% ../../nbs/model/03_decoding.ipynb #ee006c2a
+# %% ../../nbs/model/03_decoding.ipynb #f0f720d9
 LogProbs = NDArray[np.float32]  # [words, tags]
 
 
 @torch.no_grad()
+@fast_products()
 def log_probs(network: Network, windows: Sequence[Window], name: str = "tagging") -> list[LogProbs]:
     "The log-probabilities of the tags for each of `windows`, with dropout off."
     budget = 2048 if network.device.type == "cpu" else 8192
