@@ -21,7 +21,7 @@ from .model.decoding import log_probs, viterbi
 from .model.network import Network
 from .model.pieces import Ids, Window
 
-# %% ../nbs/16_watching.ipynb #dd3f508c
+# %% ../nbs/16_watching.ipynb #23f8d5d1
 T = TypeVar("T")
 
 
@@ -54,7 +54,7 @@ def pool_doubts(shots: Sequence[Window], pool: Sequence[Window]) -> list[str]:
             "Expect little gain; self-training wants thousands."
         )
     known, expected = familiarity(shots, pool)
-    if known < 0.75 * expected:
+    if len(pool) >= 80 and known < 0.8 * expected:  # fewer texts are too few to judge
         doubts.append(
             f"The pool looks unlike the labelled texts: {known:.0%} of its words occur in them, "
             f"where {expected:.0%} would be expected. Is it from the same source?"

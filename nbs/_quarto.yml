@@ -21,13 +21,17 @@ website:
       - tutorials/00_own_data.ipynb
       - section: The method
         contents: method/*
+      - section: Experiments
+        contents: experiments/*
       - section: Reference
         contents:
-          - reference/results.ipynb
           - 14_training.ipynb
           - 13_tagger.ipynb
           - 15_cli.ipynb
           - reference/formats.ipynb
+          - 17_report.ipynb
+          - 16_watching.ipynb
+          - 18_suggesting.ipynb
           - 10_presets.ipynb
           - 11_folder.ipynb
           - 12_inputs.ipynb
