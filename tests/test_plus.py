@@ -48,15 +48,6 @@ def test_an_adviser_with_other_pieces_labels_the_same_words(make_run, encoders, 
     assert advised > 0.95 > 0.7 > alone
 
 
-@pytest.mark.parametrize("constrained", [True, False])
-def test_pseudo_labels_are_valid_sequences(make_run, constrained):
-    run = make_run(constrained_labels=constrained)
-    with torch.no_grad():
-        run.network.model.classifier.bias[2] = 50  # I-city everywhere
-    firsts = {x.window.tags[0] for x in plus.advised_labels(run, run.pool, r=1)}
-    assert firsts == {1 if constrained else 2}
-
-
 def test_only_the_student_reads_masked_text(make_run):
     run, seen = make_run(mask_rate=0.5), []
     mask = run.network.tokenizer.mask_token_id

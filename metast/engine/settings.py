@@ -14,7 +14,7 @@ from typing import Any
 
 from ..data.messages import InputError, check_name
 
-# %% ../../nbs/engine/00_settings.ipynb #05fcbd54
+# %% ../../nbs/engine/00_settings.ipynb #90ec7709
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     "The settings of a run. Symbols are the paper's."
@@ -52,7 +52,6 @@ class Settings:
     # Read by metast_plus alone
     shared_head: bool = True  # score a tag as its type plus its prefix
     advisers: str = ""  # other encoders that help label the first round, separated by commas
-    constrained_labels: bool = True  # pseudo-labels are valid tag sequences
     mask_rate: float = 0.15  # the share of pieces hidden from the student
 
     # The optimiser

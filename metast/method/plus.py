@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['METAST_PLUS', 'SharedHead', 'share_head', 'fold_head', 'advice', 'combine', 'advised_labels', 'mask_pieces']
 
-# %% ../../nbs/method/05_plus.ipynb #81597a36
+# %% ../../nbs/method/05_plus.ipynb #0245a38d
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -20,7 +20,7 @@ from ..engine.settings import Settings
 from .algorithm import Method
 from .self_training import PseudoLabelled, uniform_weights
 from .teacher import train_teacher
-from ..model.decoding import LogProbs, log_probs, text_log_probs, viterbi
+from ..model.decoding import LogProbs, log_probs, text_log_probs
 from ..model.network import Network
 from ..model.pieces import Window, all_windows
 
@@ -78,7 +78,7 @@ def combine(opinions: Sequence[LogProbs]) -> LogProbs:
     together: LogProbs = mean - np.logaddexp.reduce(mean, axis=1, keepdims=True)
     return together
 
-# %% ../../nbs/method/05_plus.ipynb #2b1e5312
+# %% ../../nbs/method/05_plus.ipynb #b06a4f5c
 def advised_labels(run: Run, windows: Sequence[Window], r: int) -> list[PseudoLabelled]:
     "The pseudo-labels of `windows` for round `r`."
     opinions = [log_probs(run.network, windows, "pseudo-labelling")]
@@ -87,8 +87,7 @@ def advised_labels(run: Run, windows: Sequence[Window], r: int) -> list[PseudoLa
     labelled = []
     for window, *heard in zip(windows, *opinions, strict=True):
         scores = combine(heard)
-        tags = viterbi(scores) if run.settings.constrained_labels else scores.argmax(1)
-        confidence = np.exp(scores[np.arange(len(tags)), tags])
+        tags, confidence = scores.argmax(1), np.exp(scores.max(1))
         labelled.append(PseudoLabelled(replace(window, tags=tags), confidence))
     return labelled
 
