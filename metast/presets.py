@@ -16,7 +16,7 @@ from .data.messages import InputError, check_name
 from .data.tags import split_words
 from .engine.settings import Settings, override
 
-# %% ../nbs/10_presets.ipynb #7494608d
+# %% ../nbs/10_presets.ipynb #c3826ca8
 PRESETS = {
     "smoke": Settings(
         encoder="google/bert_uncased_L-2_H-128_A-2",
@@ -37,18 +37,17 @@ PRESETS = {
         warmup_steps=2,
     ),
     "laptop": Settings(
-        encoder="intfloat/e5-small-v2",
+        encoder="sentence-transformers/all-MiniLM-L6-v2",
         advisers="sentence-transformers/all-MiniLM-L12-v2,distilbert/distilroberta-base",
         dropout=0.1,
         freeze_embeddings=True,
-        frozen_depth=0.34,
-        teacher_steps=260,
-        teacher_lr=2e-4,
+        teacher_steps=300,
+        teacher_lr=3e-4,
         finetune_steps=40,
         finetune_lr=1e-4,
         rounds=2,
-        student_steps=80,
-        student_lr=1.5e-4,
+        student_steps=100,
+        student_lr=2e-4,
         continue_student=True,
         gold_batch=8,
         meta_batches=2,
@@ -73,8 +72,15 @@ PRESETS = {
     "paper": Settings(),
 }
 BUDGETS: dict[tuple[str, str], dict[str, object]] = {
-    ("laptop", "classic_st"): {"continue_student": False, "student_steps": 250, "student_lr": 3e-4},
-    ("laptop", "metast_plus"): {"student_steps": 160, "student_lr": 2e-4, "gold_batch": 5},
+    ("laptop", "classic_st"): {"continue_student": False, "student_steps": 300, "student_lr": 3e-4},
+    ("laptop", "metast_plus"): {
+        "encoder": "intfloat/e5-small-v2",
+        "frozen_depth": 0.34,
+        "teacher_steps": 260,
+        "teacher_lr": 2e-4,
+        "student_steps": 160,
+        "gold_batch": 5,
+    },
 }
 PAPER_ON_SNIPS = {"encoder": "google-bert/bert-base-uncased", "max_length": 64, "meta_batch": 32}
 
@@ -133,17 +139,7 @@ def resolve(
         settings = scaled(settings, *data)
     return preset, override(settings, changes)
 
-# %% ../nbs/10_presets.ipynb #128fd7ca
+# %% ../nbs/10_presets.ipynb #eaf27566
 def book_settings() -> Settings:
     "The settings of the chapters' experiments."
-    if name := os.environ.get("METAST_BOOK_PRESET"):
-        return PRESETS[name]
-    return replace(
-        PRESETS["laptop"],
-        encoder="sentence-transformers/all-MiniLM-L6-v2",
-        frozen_depth=0,
-        teacher_steps=300,
-        teacher_lr=3e-4,
-        student_steps=100,
-        student_lr=2e-4,
-    )
+    return PRESETS[os.environ.get("METAST_BOOK_PRESET", "laptop")]

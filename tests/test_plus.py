@@ -93,7 +93,7 @@ def test_another_encoder_leaves_the_presets_advisers_out():
         "a",
         "b",
     ]
-    assert resolve("laptop", "metast_plus", PRESETS["laptop"].encoder, {})[1].adviser_names
+    assert resolve("laptop", "metast_plus", "intfloat/e5-small-v2", {})[1].adviser_names
 
 
 def test_budgets_follow_the_data_unless_the_user_sets_them():
