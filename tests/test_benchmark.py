@@ -93,7 +93,7 @@ def test_a_grid_appends_a_row_a_run_and_skips_finished_cells(cli, data_dir, enco
         "--set",
         f"encoder={encoders['bert']}",
         "--set",
-        "teacher_steps=30",
+        "teacher_steps=90",
     )
     assert cli(*run, "--method", "supervised")[0] == 0
     first = results.read_text()

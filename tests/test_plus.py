@@ -107,6 +107,6 @@ def test_budgets_follow_the_data_unless_the_user_sets_them():
     assert settings(4000, 10_000).teacher_steps == 1.5 * laptop.teacher_steps
     assert settings(380, 20).student_steps == 3
     assert settings(380, 10_000, words=48).student_batch == laptop.student_batch // 4
-    assert settings(380, 5, words=64_000).student_steps == laptop.student_steps
+    assert settings(1, 5, words=64_000).student_steps == laptop.student_steps
     assert settings(15, 20, teacher_steps=999, student_steps=77).teacher_steps == 999
     assert settings(15, 20, preset="paper") == PRESETS["paper"]
