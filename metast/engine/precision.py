@@ -38,7 +38,7 @@ def pick_precision(device: torch.device, name: str = "auto") -> torch.dtype:
         return torch.float32
     return torch.bfloat16 if torch.cuda.get_device_capability(device)[0] >= 8 else torch.float16
 
-# %% ../../nbs/engine/01_precision.ipynb #6d6aee7b
+# %% ../../nbs/engine/01_precision.ipynb #4661cbe2
 @contextmanager
 def fast_products() -> Iterator[None]:
     "Use oneDNN for float32 matrix products, where it is faster and no less exact."
@@ -46,12 +46,12 @@ def fast_products() -> Iterator[None]:
     if "AMD" not in cpu.get("cpu_name", "") or not cpu.get("avx512_f") or cpu.get("amx_bf16"):
         yield
         return
-    switch: Any = torch.backends.mkldnn.matmul
-    before, switch.fp32_precision = switch.fp32_precision, "bf16"
+    onednn: Any = torch.backends.mkldnn
+    before, onednn.matmul.fp32_precision = onednn.matmul.fp32_precision, "bf16"
     try:
         yield
     finally:
-        switch.fp32_precision = before
+        onednn.matmul.fp32_precision = before
 
 # %% ../../nbs/engine/01_precision.ipynb #8d07aae7
 @dataclass
