@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['pick_device', 'pick_precision', 'fast_products', 'Headroom']
 
-# %% ../../nbs/engine/01_precision.ipynb #bd46f385
+# %% ../../nbs/engine/01_precision.ipynb #6b9797c5
+import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -38,10 +39,12 @@ def pick_precision(device: torch.device, name: str = "auto") -> torch.dtype:
         return torch.float32
     return torch.bfloat16 if torch.cuda.get_device_capability(device)[0] >= 8 else torch.float16
 
-# %% ../../nbs/engine/01_precision.ipynb #4661cbe2
+# %% ../../nbs/engine/01_precision.ipynb #1ab14935
 @contextmanager
 def fast_products() -> Iterator[None]:
     "Use oneDNN for float32 matrix products, where it is faster and no less exact."
+    for cache in "ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY":
+        os.environ.setdefault(cache, "32")
     cpu = torch.cpu.get_capabilities() if hasattr(torch.cpu, "get_capabilities") else {}
     if "AMD" not in cpu.get("cpu_name", "") or not cpu.get("avx512_f") or cpu.get("amx_bf16"):
         yield
