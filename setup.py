@@ -22,7 +22,10 @@ setup(
     packages=find_packages(include=["metast", "metast.*"]),
     package_data={"metast": ["py.typed", "data/snips/*", "data/sources.csv"]},
     install_requires=config["requirements"].split(),
-    extras_require={"dev": config["dev_requirements"].split()},
+    extras_require={
+        "onnx": config["onnx_requirements"].split(),
+        "dev": config["dev_requirements"].split() + config["onnx_requirements"].split(),
+    },
     entry_points={
         "console_scripts": config["console_scripts"].split(),
         "nbdev": ["metast=metast._modidx:d"],

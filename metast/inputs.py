@@ -5,18 +5,24 @@
 # %% auto #0
 __all__ = ['check_score', 'gold_examples', 'Inputs', 'gather']
 
-# %% ../nbs/12_inputs.ipynb #50859835
+# %% ../nbs/12_inputs.ipynb #68f0922c
 import os
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain
 from numbers import Real
 from typing import Any
 
+from .data.archive import spool
 from .data.example import Example
 from .data.messages import InputError, notice
 from .data.reading import as_examples
 from .data.source import ReadOptions
+from .data.streaming import stream_texts
 from .data.tags import off_boundary
+from .folder import fingerprint
 
 # %% ../nbs/12_inputs.ipynb #a088fcd7
 def _name(data: Any, role: str) -> str:
@@ -48,14 +54,19 @@ def gold_examples(data: Any, options: ReadOptions) -> list[Example]:
         notice(f"Unannotated texts left out of the score: {skipped}.")
     return annotated
 
-# %% ../nbs/12_inputs.ipynb #d0fc751f
+# %% ../nbs/12_inputs.ipynb #e4496494
 @dataclass(frozen=True)
 class Inputs:
     "The data of a run."
 
     labeled: list[Example]
-    unlabeled: list[Example]
+    unlabeled: Sequence[Example]
     test: list[Example] | None
+
+    @cached_property
+    def fingerprints(self) -> dict[str, Any]:
+        parts = {"labeled": self.labeled, "unlabeled": self.unlabeled, "test": self.test}
+        return {k: None if found is None else fingerprint(found) for k, found in parts.items()}
 
 
 def gather(
@@ -70,12 +81,11 @@ def gather(
             f"{name} has {len(shots)} annotated texts and no entity, so there is nothing to "
             "learn. Is this the unlabelled file, or are the tags in another column?"
         )
-    pool = [e for e in examples if e.spans is None]
-    if unlabeled is not None:
-        try:
-            pool += as_examples(unlabeled, pool_options, annotated=False)
-        except InputError as error:  # this file has flags of its own
-            raise InputError(re.sub("--(format|encoding)", r"--unlabeled-\1", str(error))) from None
+    try:
+        texts = stream_texts([] if unlabeled is None else unlabeled, pool_options)
+        pool = spool(e for e in chain(examples, texts) if e.spans is None and e.text.strip())
+    except InputError as error:  # this file has flags of its own
+        raise InputError(re.sub("--(format|encoding)", r"--unlabeled-\1", str(error))) from None
     held_out = None if test is None else gold_examples(test, options)
     if inexact := [span for e in shots for span in off_boundary(e)]:
         notice(
@@ -84,4 +94,4 @@ def gather(
         )
     if unseen := {span.label for e in held_out or [] for span in e.spans or []} - types:
         notice(f"Test types that no labelled text has: {', '.join(sorted(unseen))}.")
-    return Inputs(shots, [e for e in pool if e.text.strip()], held_out)
+    return Inputs(shots, pool, held_out)

@@ -5,9 +5,11 @@
 # %% auto #0
 __all__ = ['Tagger']
 
-# %% ../nbs/13_tagger.ipynb #18380dca
+# %% ../nbs/13_tagger.ipynb #28ba7408
 import json
-from collections.abc import Iterable
+import os
+from collections.abc import Callable, Iterable
+from copy import deepcopy
 from dataclasses import asdict, replace
 from html import escape
 from numbers import Integral
@@ -16,18 +18,20 @@ from typing import Any, Self, Unpack
 
 from .data.evaluation import Evaluation, evaluation
 from .data.example import Example
-from .data.messages import InputError
+from .data.messages import InputError, check_name
 from .data.reading import as_examples
 from .data.source import ReadOptions
+from .data.staging import staged
 from .engine.precision import pick_device, pick_precision
-from .folder import Stage, check_destination, read_record, staged
+from .folder import Stage, check_destination, read_record
 from .inputs import check_score, gold_examples
 from .model.decoding import predict
 from .model.network import Network, quiet_transformers, saved_network
+from .model.onnx import ONNX_FILE, onnx_network, require_onnx, to_onnx
 from .report import Report
 from .suggesting import suggest
 
-# %% ../nbs/13_tagger.ipynb #883889c3
+# %% ../nbs/13_tagger.ipynb #89f6c146
 _CARD = """---
 library_name: transformers
 pipeline_tag: token-classification
@@ -47,7 +51,8 @@ import metast
 
 metast.Tagger.load("FOLDER").predict(["Your text"])
 ```
-
+"""
+_PIPELINE = """
 It also works without metast, though then nothing constrains its tags or windows long texts:
 
 ```python
@@ -62,14 +67,14 @@ def _card(record: dict[str, Any], types: list[str]) -> str:
     def plain(text: str) -> str:  # neither HTML nor Markdown may see markup in the user's names
         return "".join(f"&#{ord(c)};" if c in "[]*`\\\n\r" else c for c in escape(text))
 
-    return _CARD.format(
+    return (_CARD if record.get("onnx") else _CARD + _PIPELINE).format(
         method=record["method"],
         encoder=plain(record["settings"]["encoder"]),
         types="\n".join(map(plain, types)),
         **{part: record["inputs"][part]["count"] for part in ("labeled", "unlabeled")},
     )
 
-# %% ../nbs/13_tagger.ipynb #1998c6c1
+# %% ../nbs/13_tagger.ipynb #4f5825db
 def _listed(texts: Iterable[str | Example], name: str) -> list[Example]:
     if isinstance(texts, str | Example | Path):
         raise InputError(f"{name} takes a list of texts. For one text, write {name}([text])[0].")
@@ -115,18 +120,44 @@ class Tagger:
 
     def save(self, folder: str | Path, *, overwrite: bool = False) -> None:
         "Write the model to `folder`. One that holds anything else needs `overwrite`."
+        self._write(folder, self.record, overwrite, self.network.model.save_pretrained)
+
+    def export_onnx(
+        self, folder: str | Path, *, precision: str = "int8", overwrite: bool = False
+    ) -> None:
+        "Write a folder for serving with ONNX Runtime. `precision` is `int8` or `fp32`."
+        check_name("--precision", precision, ["int8", "fp32"])
+        require_onnx("onnx", "onnxruntime", "onnxscript")
+        if self.record.get("onnx"):
+            raise InputError("This model is an export already. Export the one that was trained.")
+        if os.path.exists(Path(folder).expanduser() / "model.safetensors"):
+            raise InputError(f"{folder} holds a trained model. Export to a folder of its own.")
+
+        def weights(scratch: Path) -> None:
+            self.network.model.config.save_pretrained(scratch)
+            to_onnx(deepcopy(self.network.model).cpu(), scratch / ONNX_FILE, precision)
+
+        self._write(folder, self.record | {"onnx": precision}, overwrite, weights)
+
+    def _write(
+        self,
+        folder: str | Path,
+        record: dict[str, Any],
+        overwrite: bool,
+        weights: Callable[[Path], None],
+    ) -> None:
         folder = Path(folder).expanduser()
-        check_destination(folder, self.record, overwrite)
+        check_destination(folder, record, overwrite)
+        history = {"stages": [asdict(stage) for stage in self.history]}
         files = {
-            "metast.json": json.dumps(self.record, indent=2) + "\n",
-            "history.json": json.dumps({"stages": [asdict(s) for s in self.history]}, indent=2)
-            + "\n",
-            "README.md": _card(self.record, self.labels),
+            "metast.json": json.dumps(record, indent=2) + "\n",
+            "history.json": json.dumps(history, indent=2) + "\n",
+            "README.md": _card(record, self.labels),
         }
         if self.report:
             files["report.html"] = self.report.html
-        with staged(folder) as scratch, quiet_transformers():
-            self.network.model.save_pretrained(scratch)
+        with staged(folder, last="metast.json") as scratch, quiet_transformers():
+            weights(scratch)
             self.network.tokenizer.save_pretrained(scratch)
             for name, text in files.items():
                 (scratch / name).write_text(text, encoding="utf-8")
@@ -138,8 +169,13 @@ class Tagger:
         "The model saved in `folder`, on the GPU if there is one."
         folder, place = Path(folder).expanduser(), pick_device(device)
         record, history = read_record(folder)
-        network = saved_network(folder, record["settings"]["max_length"])
-        network.to(place).compute = pick_precision(place)
+        if not record.get("onnx"):
+            network = saved_network(folder, record["settings"]["max_length"])
+            network.to(place).compute = pick_precision(place)
+        elif device in ("auto", "cpu"):
+            network = onnx_network(folder, record["settings"]["max_length"])
+        else:
+            raise InputError(f"{folder} is an ONNX export, which runs on the CPU, not {device}.")
         page = folder / "report.html"
         report = Report(page.read_text("utf-8", errors="replace")) if page.is_file() else None
         return cls(network, record, history, report)

@@ -5,18 +5,18 @@
 # %% auto #0
 __all__ = ['T', 'spread', 'familiarity', 'pool_doubts', 'Reading', 'take_reading', 'collapse', 'Watch']
 
-# %% ../nbs/16_watching.ipynb #326e68d6
+# %% ../nbs/16_watching.ipynb #34299e7d
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
-import torch
+from torch import Tensor
 
 from .data.messages import notice
 from .data.tags import tag_runs
-from .engine.loop import Run, snapshot
+from .engine.run import Run, restore, snapshot
 from .model.decoding import log_probs, viterbi
 from .model.network import Network
 from .model.pieces import Ids, Window
@@ -61,7 +61,7 @@ def pool_doubts(shots: Sequence[Window], pool: Sequence[Window]) -> list[str]:
         )
     return doubts
 
-# %% ../nbs/16_watching.ipynb #54f0e5ee
+# %% ../nbs/16_watching.ipynb #37d465ce
 @dataclass(frozen=True, eq=False)
 class Reading:
     "The state of a run at the end of a stage."
@@ -93,7 +93,7 @@ def take_reading(run: Run, name: str) -> Reading:
     )
     gold = _entities(network, [window.tags for window in shots])
     fit = len(gold & _entities(network, on_shots)) / max(len(gold), 1)
-    losses, kept = (torch.stack(part).tolist() if part else [] for part in (log.losses, log.kept))
+    losses, kept = log.state()
     log.losses, log.kept = [], []
     mentions = Counter(label for *_, label in _entities(network, on_pool))
     return Reading(name, losses, kept, np.concatenate(on_pool), mentions, fit)
@@ -111,7 +111,7 @@ def collapse(teacher: Reading, now: Reading) -> str | None:
         return f"it no longer finds {', '.join(gone)}"
     return None
 
-# %% ../nbs/16_watching.ipynb #83217a4a
+# %% ../nbs/16_watching.ipynb #9edc4792
 class Watch:
     "Reads each stage of `run`, and remembers the last sound one."
 
@@ -120,12 +120,25 @@ class Watch:
         self.readings: list[Reading] = []
         self.notes: list[str] = []
         self.sound = self.yardstick = 0  # indices into the readings
+        self.weights: dict[str, Tensor] = {}  # of the last sound stage
+        if saved := run.journal.track("watch", self.state):
+            readings, self.notes, self.sound, self.yardstick, self.weights = saved
+            self.readings = [
+                Reading(**r | {"tags": np.array(r["tags"]), "mentions": Counter(r["mentions"])})
+                for r in readings
+            ]
         for doubt in pool_doubts(run.shots, run.pool) if run.pool else []:
             self.note(doubt)
 
+    def state(self) -> list[Any]:
+        "What a checkpoint keeps."
+        readings = [vars(r) | {"tags": r.tags.tolist()} for r in self.readings]
+        return [readings, self.notes, self.sound, self.yardstick, self.weights]
+
     def note(self, message: str) -> None:
         "Tell the user now, and again in the report."
-        self.notes.append(message)
+        if message not in self.notes:  # a resumed run has it already
+            self.notes.append(message)
         notice(message)
 
     def read(self, name: str) -> None:
@@ -142,6 +155,6 @@ class Watch:
         "Go back to the last sound stage, and say whether that was needed."
         if self.sound == len(self.readings) - 1:
             return False
-        self.run.network.load_state_dict(self.weights)
+        restore(self.run.network, self.weights)
         self.note(f"The model is {self.readings[self.sound].name}, the last sound stage.")
         return True

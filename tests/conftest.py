@@ -11,7 +11,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers, processors, trainers
 
 import metast
 from metast.cli import main
-from metast.engine.loop import start_run
+from metast.engine.run import start_run
 from metast.presets import resolve
 
 settings.register_profile(

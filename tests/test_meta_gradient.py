@@ -18,12 +18,13 @@ from metast.method.reweighting import (
 from metast.method.self_training import normalise
 from metast.method.teacher import train_teacher, word_losses
 
+PSEUDO = slice(8, 14)
 DRAWN = [np.array([0, 1, 2]), np.array([2, 3, 4, 5]), np.array([2, 0])]
 
 
 def batches(run):
     labelled = [run.network.batch([run.shots[m] for m in batch]) for batch in DRAWN]
-    return run.network.batch(run.shots[8:14]), labelled
+    return run.network.batch(run.shots[PSEUDO]), labelled
 
 
 def tolerance(family):
@@ -38,11 +39,11 @@ def test_closed_form_equals_the_literal_step(make_run, family, frozen, device):
     pseudo, labelled = batches(run)
     literal = literal_usefulness(network, pseudo, labelled, alpha=0.5)
     g = torch.autograd.grad(
-        labelled_loss(network, run.shots, DRAWN), list(network.trainable().values())
+        labelled_loss(network, run.shots, DRAWN).whole(), list(network.trainable().values())
     )
     closed = 0.5 / len(literal) * slopes_along(network, g, pseudo)
     assert (closed - literal).abs().max() <= tolerance(family) * literal.abs().max()
-    weights = normalise(MetaWeights(run).usefulness(pseudo, DRAWN))
+    weights = normalise(MetaWeights(run).usefulness(run.shots[PSEUDO], DRAWN))
     assert weights.sum().item() == pytest.approx(1)
     assert (weights - normalise(literal)).abs().max() <= tolerance(family) * weights.max()
     assert all(p.grad is None for p in network.parameters())
@@ -65,7 +66,7 @@ def test_weights_equal_finite_differences_of_a_real_step(make_run, family, devic
             ]
             up, down = (sum(losses_at(network, at, b).mean() for b in labelled) for at in moved)
         measured.append((down - up) / (2 * h))
-    measured, found = torch.stack(measured), MetaWeights(run).usefulness(pseudo, DRAWN)
+    measured, found = torch.stack(measured), MetaWeights(run).usefulness(run.shots[PSEUDO], DRAWN)
     atol = 1e-4 if family == "modernbert" else 1e-7
     torch.testing.assert_close(found / found.norm(), measured / measured.norm(), rtol=0, atol=atol)
 
@@ -73,9 +74,12 @@ def test_weights_equal_finite_differences_of_a_real_step(make_run, family, devic
 def test_flipped_pseudo_labels_get_less_weight(make_run, device):
     run = make_run(device=device, teacher_steps=10)
     train_teacher(run)
-    honest = run.network.batch(run.shots[12:])
-    flipped = torch.arange(len(honest.tags), device=device) % 3 == 0
-    noisy = replace(honest, tags=torch.where(flipped, (honest.tags + 3) % 7, honest.tags))
+    flips = [(np.arange(len(w.tags)) + m) % 3 == 0 for m, w in enumerate(run.shots[12:])]
+    noisy = [
+        replace(w, tags=np.where(flip, (w.tags + 3) % 7, w.tags))
+        for w, flip in zip(run.shots[12:], flips, strict=True)
+    ]
+    flipped = torch.from_numpy(np.concatenate(flips))
     weights = normalise(MetaWeights(run).usefulness(noisy, [np.arange(12)]))
     assert weights[flipped].mean() < weights[~flipped].mean() / 2
 
@@ -83,7 +87,7 @@ def test_flipped_pseudo_labels_get_less_weight(make_run, device):
 def test_in_training_only_the_labelled_pass_has_dropout(make_run):
     run, modes = make_run(), []
     run.network.train().register_forward_pre_hook(lambda network, _: modes.append(network.training))
-    MetaWeights(run).usefulness(batches(run)[0], DRAWN)
+    MetaWeights(run).usefulness(run.shots[PSEUDO], DRAWN)
     assert modes == [True, False] and run.network.training
 
 
@@ -92,7 +96,7 @@ def test_a_sentence_drawn_several_times_is_computed_once(make_run):
     run.network.register_forward_pre_hook(
         lambda _, args: seen.append(int(args[0].sentences.max()) + 1)
     )
-    labelled_loss(run.network, run.shots, DRAWN)
+    labelled_loss(run.network, run.shots, DRAWN).whole()
     assert seen == [6]
 
 
@@ -100,7 +104,9 @@ def test_a_sentence_drawn_several_times_is_computed_once(make_run):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_mixed_precision_weights_are_close_to_float32(make_run, family, precision, device):
     runs = [make_run(family, device=device, precision=p) for p in ("fp32", precision)]
-    exact, mixed = (normalise(MetaWeights(run).usefulness(batches(run)[0], DRAWN)) for run in runs)
+    exact, mixed = (
+        normalise(MetaWeights(run).usefulness(run.shots[PSEUDO], DRAWN)) for run in runs
+    )
     assert 0 < (mixed - exact).abs().sum() < 0.05
 
 
@@ -108,11 +114,11 @@ def test_float16_meta_gradient_neither_underflows_nor_overflows(make_run, device
     def weigh(precision, ceiling=None):
         run = make_run(device=device, precision=precision)
         # A tiny, frozen head makes every gradient below it tiny.
-        run.network.model.classifier.requires_grad_(False).weight.mul_(1e-4)
+        run.network.model.classifier.requires_grad_(False).weight.mul_(1e-5)
         rule = MetaWeights(run)
         if ceiling:
             rule.backward.ceiling = rule.forward.ceiling = ceiling
-        return normalise(rule.usefulness(batches(run)[0], DRAWN)), rule
+        return normalise(rule.usefulness(run.shots[PSEUDO], DRAWN)), rule
 
     (exact, _), (scaled, _) = weigh("fp32"), weigh("fp16")
     (unscaled, _), (too_high, rule) = weigh("fp16", 1.0), weigh("fp16", 2.0**28)

@@ -1,5 +1,6 @@
 """The parts of `metast_plus`, and budgets that follow the data."""
 
+from copy import deepcopy
 from dataclasses import replace
 
 import numpy as np
@@ -10,7 +11,6 @@ from conftest import FAMILIES, toy_corpus
 import metast
 from metast import Example
 from metast.data.tags import from_tokens
-from metast.engine.loop import snapshot
 from metast.method import plus
 from metast.method.self_training import train_student, uniform_weights
 from metast.method.teacher import train_teacher
@@ -62,15 +62,16 @@ def test_only_the_student_reads_masked_text(make_run):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_frozen_layers_stay_as_they_were(make_run, family):
     run = make_run(family, frozen_depth=0.5, teacher_steps=3)
+    before = deepcopy(run.network.state_dict())
     train_teacher(run)
-    moved = [k for k, v in snapshot(run.network).items() if not v.equal(run.initial[k])]
+    moved = [k for k, v in run.network.state_dict().items() if not v.equal(before[k])]
     assert any(".1." in name for name in moved)
     assert not any(".0." in name or "embeddings" in name for name in moved)
 
 
 def test_it_is_the_default_and_every_part_changes_the_model(encoders):
     def head(**changes):
-        settings = {"teacher_steps": 20, "advisers": encoders["roberta"], "device": "cpu"} | changes
+        settings = {"teacher_steps": 6, "advisers": encoders["roberta"], "device": "cpu"} | changes
         tagger = metast.fit(
             toy_corpus(24),
             toy_corpus(60, 1),

@@ -8,8 +8,8 @@ import torch
 from conftest import toy_corpus
 
 import metast
-from metast import Example, InputError, Span, Tagger, training
-from metast.engine.loop import snapshot
+from metast import Example, InputError, Span, Tagger, running
+from metast.engine.run import snapshot
 
 SHOTS, POOL, TEST = toy_corpus(24), toy_corpus(120, seed=1), toy_corpus(12, seed=2)
 
@@ -112,8 +112,10 @@ def test_a_poor_pool_is_noticed_and_does_no_harm(fit, caplog, pool, note):
 
 def test_folds_hold_each_shot_out_once_and_leave_the_model_alone(fit, monkeypatch, tmp_path):
     shots = [Example(e.text, e.spans, meta={"id": n}) for n, e in enumerate(SHOTS)]
-    plain, runs, run = fit(shots), [], training._run
-    monkeypatch.setattr(training, "_run", lambda job: runs.append(job.inputs) or run(job))
+    plain, runs, start = fit(shots), [], running._start
+    monkeypatch.setattr(
+        running, "_start", lambda job, at: runs.append(job.inputs) or start(job, at)
+    )
     tagger = fit(shots, folds=3, out=tmp_path)
     held = [{e.meta["id"] for e in fold.test} for fold in runs[:3]]
     assert sorted(n for part in held for n in part) == list(range(24))

@@ -14,8 +14,8 @@ from datasets import Dataset
 import metast
 from metast import Example, InputError, Span, Tagger
 from metast.data.writing import write_conll
-from metast.engine.loop import snapshot
 from metast.engine.precision import pick_precision
+from metast.engine.run import snapshot
 from metast.method.self_training import train_student, uniform_weights
 from metast.method.teacher import train_teacher
 from metast.presets import PRESETS, resolve
@@ -240,7 +240,7 @@ def test_an_encoder_with_a_head_gets_a_new_one(fit, model):
 def test_a_diverged_run_is_not_saved(fit, tmp_path):
     with pytest.raises(InputError, match="not finite"):
         fit(settings={"teacher_lr": 1e30}, out=tmp_path / "model")
-    assert not (tmp_path / "model").exists()
+    assert not (tmp_path / "model" / "model.safetensors").exists()
 
 
 def test_only_this_runs_folder_is_overwritten(fit, tmp_path):

@@ -5,11 +5,11 @@
 # %% auto #0
 __all__ = ['WRITERS', 'write_jsonl', 'write_conll', 'write_doccano', 'write_label_studio']
 
-# %% ../../nbs/data/06_writing.ipynb #8bf92389
+# %% ../../nbs/data/06_writing.ipynb #a52bfd09
 import json
 import re
-from collections.abc import Callable, Iterator, Sequence
-from itertools import pairwise
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, pairwise
 from typing import Any
 
 from .example import Example, Span
@@ -39,8 +39,8 @@ def _extras(example: Example) -> Record:
 def _scored(span: Span) -> Record:
     return {} if span.score is None else {"score": round(span.score, 4)}
 
-# %% ../../nbs/data/06_writing.ipynb #6272988c
-def write_jsonl(examples: Sequence[Example], predicted: bool) -> Iterator[str]:
+# %% ../../nbs/data/06_writing.ipynb #e94b31d6
+def write_jsonl(examples: Iterable[Example], predicted: bool) -> Iterator[str]:
     "A line of `text` and `spans` for each example, with any `tokens` and their `tags`."
     for e in examples:
         spans = [
@@ -57,7 +57,7 @@ def write_jsonl(examples: Sequence[Example], predicted: bool) -> Iterator[str]:
             record["meta"] = meta
         yield _json(record)
 
-# %% ../../nbs/data/06_writing.ipynb #f06b6bc5
+# %% ../../nbs/data/06_writing.ipynb #da1cbfb8
 def _rows(example: Example) -> Iterator[str]:
     text, spans = example.text, example.spans or []
     whole = split_words(text) if example.tokens is None else token_bounds(text, example.tokens)
@@ -73,19 +73,23 @@ def _rows(example: Example) -> Iterator[str]:
 _CELL = re.compile(r"[^ \t\r\n\0\ufeff]+(?: +[^ \t\r\n\0\ufeff]+)*")  # what a column can hold
 
 
-def write_conll(examples: Sequence[Example], predicted: bool) -> Iterator[str]:
+def write_conll(examples: Iterable[Example], predicted: bool) -> Iterator[str]:
     "A word and its IOB2 tag on each line, and a blank line after each text."
-    sentences = [rows for e in examples if e.spans is not None and (rows := list(_rows(e)))]
-    if examples and not sentences:
+    written = left_out = 0
+    for example in examples:
+        if example.spans is not None and (rows := list(_rows(example))):
+            written += 1
+            yield from [*rows, ""]
+        else:
+            left_out += 1
+    if left_out and not written:
         raise InputError(
             "No text has both words and labels, so there is nothing to write as CoNLL."
         )
-    if left_out := len(examples) - len(sentences):
+    if left_out:
         notice(f"Unannotated or empty texts left out of the CoNLL output: {left_out}.")
-    for rows in sentences:
-        yield from [*rows, ""]
 
-# %% ../../nbs/data/06_writing.ipynb #beb23d81
+# %% ../../nbs/data/06_writing.ipynb #6550b39e
 _RESERVED = {
     "text",
     "meta",
@@ -109,7 +113,7 @@ def _doccano_spans(triples: list[list[Any]], key: str | None) -> Record:
     }
 
 
-def write_doccano(examples: Sequence[Example], predicted: bool) -> Iterator[str]:
+def write_doccano(examples: Iterable[Example], predicted: bool) -> Iterator[str]:
     "JSON Lines for doccano's import, in the layout of the export that the texts came from."
     for e in examples:
         extras = _extras(e)
@@ -129,7 +133,7 @@ def write_doccano(examples: Sequence[Example], predicted: bool) -> Iterator[str]
                 record["offset_unit"] = "utf16"
         yield _json(record)
 
-# %% ../../nbs/data/06_writing.ipynb #221edc67
+# %% ../../nbs/data/06_writing.ipynb #35076f7c
 def _task(example: Example, predicted: bool) -> Record:
     names, data = DEFAULT_NAMES | field_names(example.meta), _extras(example)
     if "_data_id" in data:
@@ -152,15 +156,15 @@ def _task(example: Example, predicted: bool) -> Record:
     return task | {"annotations": [{"result": result}]}
 
 
-def write_label_studio(examples: Sequence[Example], predicted: bool) -> Iterator[str]:
+def write_label_studio(examples: Iterable[Example], predicted: bool) -> Iterator[str]:
     "A JSON list of tasks, one a line."
     yield "["
-    for n, example in enumerate(examples, 1):
-        yield _json(_task(example, predicted)) + "," * (n < len(examples))
+    for task, following in pairwise(chain((_json(_task(e, predicted)) for e in examples), [""])):
+        yield task + "," * bool(following)
     yield "]"
 
 
-WRITERS: dict[str, Callable[[Sequence[Example], bool], Iterator[str]]] = {
+WRITERS: dict[str, Callable[[Iterable[Example], bool], Iterator[str]]] = {
     "jsonl": write_jsonl,
     "conll": write_conll,
     "doccano": write_doccano,

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Row', 'read_results', 'append_line', 'markdown_table', 'calibration', 'hardware', 'run_grid']
 
-# %% ../../nbs/experiments/00_runner.ipynb #daa951b8
+# %% ../../nbs/experiments/00_runner.ipynb #5d2026c9
 import json
 import platform
 import time
@@ -23,7 +23,6 @@ from ..data.messages import InputError, check_name, notice
 from ..data.scores import trimmed
 from ..inputs import Inputs
 from ..presets import PAPER_ON_SNIPS
-from ..training import plan, train
 
 # %% ../../nbs/experiments/00_runner.ipynb #5de2db17
 Row = dict[str, Any]
@@ -83,7 +82,7 @@ def hardware(device: str) -> str:
         f"{name or platform.processor() or platform.machine()}, threads: {torch.get_num_threads()}"
     )
 
-# %% ../../nbs/experiments/00_runner.ipynb #67462896
+# %% ../../nbs/experiments/00_runner.ipynb #9b8cb09c
 def run_grid(
     tasks: Sequence[Task],
     methods: Sequence[str],
@@ -96,6 +95,9 @@ def run_grid(
     data_dir: Path | None = None,
 ) -> Iterator[Row]:
     "The row of each cell, trained now unless `results` has it."
+    from metast.planning import plan  # these import torch
+    from metast.running import train
+
     check_name("--split", split, ["test", "dev"])
     finished, cells = read_results(results), []
     for task in tasks:  # plan everything first, so that a mistake shows before hours of training

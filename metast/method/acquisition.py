@@ -5,27 +5,28 @@
 # %% auto #0
 __all__ = ['Values', 'sentence_losses', 'decay_weights', 'Acquisition']
 
-# %% ../../nbs/method/02_acquisition.ipynb #1d51d408
+# %% ../../nbs/method/02_acquisition.ipynb #a73ea8a2
 from collections import deque
 from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..engine.loop import Run
+from ..engine.processes import gathered, share
+from ..engine.run import Run
 from ..model.decoding import log_probs
 from ..model.network import Network
 from ..model.pieces import Ids, Window
 
-# %% ../../nbs/method/02_acquisition.ipynb #84209886
+# %% ../../nbs/method/02_acquisition.ipynb #8e316bb9
 Values = NDArray[np.float64]  # one for each labelled sentence
 
 
 def sentence_losses(network: Network, windows: Sequence[Window]) -> Values:
     "The mean cross-entropy over each sentence's words, with dropout off."
-    scores = log_probs(network, windows, "measuring the shots")
-    pairs = zip(windows, scores, strict=True)
-    return np.array([-s[np.arange(len(s)), w.tags].mean() for w, s in pairs], np.float64)
+    mine = windows[share(len(windows))]  # all of them, unless there are several processes
+    pairs = zip(mine, log_probs(network, mine), strict=True)
+    return np.array(gathered([-s[np.arange(len(s)), w.tags].mean() for w, s in pairs]), np.float64)
 
 # %% ../../nbs/method/02_acquisition.ipynb #2a90b4dc
 def decay_weights(earlier: Sequence[Values], current: Values) -> Values:
@@ -36,7 +37,7 @@ def decay_weights(earlier: Sequence[Values], current: Values) -> Values:
     weights: Values = decay + delta if delta > 0 else np.ones_like(current)  # Eq. 4
     return weights / float(weights.sum())
 
-# %% ../../nbs/method/02_acquisition.ipynb #82622e13
+# %% ../../nbs/method/02_acquisition.ipynb #dd30ddf2
 class Acquisition:
     "Draws the labelled batches of one round, favouring sentences whose loss is falling."
 
@@ -44,6 +45,13 @@ class Acquisition:
         self.run = run
         self.history: deque[Values] = deque(maxlen=run.settings.acquisition_window)
         self.weights = np.full(len(run.shots), 1 / len(run.shots))
+        if saved := run.journal.track("acquisition", self.state):
+            self.weights, *history = np.array(saved)
+            self.history.extend(history)
+
+    def state(self) -> list[list[float]]:
+        "What a checkpoint keeps."
+        return [values.tolist() for values in (self.weights, *self.history)]
 
     def draw(self, step: int) -> list[Ids]:
         "The S batches for student step `step`, as indices into the shots."

@@ -5,9 +5,10 @@
 # %% auto #0
 __all__ = ['METAST_PLUS', 'SharedHead', 'share_head', 'fold_head', 'advice', 'combine', 'advised_labels', 'mask_pieces']
 
-# %% ../../nbs/method/05_plus.ipynb #0245a38d
+# %% ../../nbs/method/05_plus.ipynb #42dc5d98
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -15,12 +16,18 @@ from torch import Tensor, nn
 from torch.nn.functional import linear
 
 from ..data.tags import from_tokens
-from ..engine.loop import Log, Run, load_network
+from ..engine.run import Log, Run, load_network
 from ..engine.settings import Settings
 from .algorithm import Method
-from .self_training import PseudoLabelled, uniform_weights
+from metast.method.self_training import (
+    PseudoLabelled,
+    by_window,
+    most_probable,
+    pool_scores,
+    uniform_weights,
+)
 from .teacher import train_teacher
-from ..model.decoding import LogProbs, log_probs, text_log_probs
+from ..model.decoding import LogProbs
 from ..model.network import Network
 from ..model.pieces import Window, all_windows
 
@@ -55,7 +62,7 @@ def fold_head(network: Network) -> None:
         plain.load_state_dict({"weight": head.table @ head.weight, "bias": head.table @ head.bias})
         network.model.classifier = plain
 
-# %% ../../nbs/method/05_plus.ipynb #bfcf69cb
+# %% ../../nbs/method/05_plus.ipynb #a237e452
 def advice(run: Run, encoder: str, windows: Sequence[Window]) -> list[LogProbs]:
     "Train `encoder` on the shots, and give its scores for the words of `windows`."
     tags, settings = run.network.tags, replace(run.settings, encoder=encoder)
@@ -65,11 +72,12 @@ def advice(run: Run, encoder: str, windows: Sequence[Window]) -> list[LogProbs]:
     settings = replace(settings, teacher_lr=settings.teacher_lr * ratio, teacher_steps=steps)
     shots = [from_tokens([*w.words], [tags[tag] for tag in w.tags]) for w in run.shots]
     respelt = all_windows(adviser.encode(shots, tagged=True))
-    train_teacher(
-        replace(run, network=adviser, settings=settings, shots=respelt, log=Log()), "adviser"
-    )
-    texts = [from_tokens([*window.words], None) for window in windows]
-    return text_log_probs(adviser, adviser.encode(texts, tagged=False))
+    run = replace(run, network=adviser, settings=settings, shots=respelt, log=Log())
+    run.carry_weights("adviser's weights")
+    run.once("trained", partial(train_teacher, run, "adviser"))
+    texts = adviser.encode([from_tokens([*w.words], None) for w in windows], tagged=False)
+    scores = iter(pool_scores(run, all_windows(texts)))
+    return [np.vstack([next(scores) for _ in text.windows]) for text in texts]
 
 
 def combine(opinions: Sequence[LogProbs]) -> LogProbs:
@@ -78,18 +86,20 @@ def combine(opinions: Sequence[LogProbs]) -> LogProbs:
     together: LogProbs = mean - np.logaddexp.reduce(mean, axis=1, keepdims=True)
     return together
 
-# %% ../../nbs/method/05_plus.ipynb #b06a4f5c
+# %% ../../nbs/method/05_plus.ipynb #efb862f1
 def advised_labels(run: Run, windows: Sequence[Window], r: int) -> list[PseudoLabelled]:
     "The pseudo-labels of `windows` for round `r`."
-    opinions = [log_probs(run.network, windows, "pseudo-labelling")]
+    members = [partial(pool_scores, run)]
     if r == 1:
-        opinions += [advice(run, encoder, windows) for encoder in run.settings.adviser_names]
-    labelled = []
-    for window, *heard in zip(windows, *opinions, strict=True):
-        scores = combine(heard)
-        tags, confidence = scores.argmax(1), np.exp(scores.max(1))
-        labelled.append(PseudoLabelled(replace(window, tags=tags), confidence))
-    return labelled
+        members += [partial(advice, run, encoder) for encoder in run.settings.adviser_names]
+
+    def opinion(j: int) -> Tensor:
+        return torch.from_numpy(np.concatenate(members[j](windows)))
+
+    with run.journal.scope("committee"):
+        flat = [run.once(str(j), partial(opinion, j)) for j in range(len(members))]
+    heard = zip(*(by_window(scores, windows) for scores in flat), strict=True)
+    return list(map(most_probable, windows, map(combine, heard)))
 
 # %% ../../nbs/method/05_plus.ipynb #36a620e2
 def mask_pieces(run: Run, window: Window) -> Window:

@@ -33,7 +33,7 @@ def arrange(sizes: Sequence[int], target: int = 48) -> list[tuple[int, int]]:
         else:
             return places
 
-# %% ../../nbs/model/01_batches.ipynb #cc22a39f
+# %% ../../nbs/model/01_batches.ipynb #2310ec03
 @dataclass(frozen=True, eq=False)
 class Batch:
     "Sentences laid out in rows."
@@ -46,12 +46,14 @@ class Batch:
     sentences: Tensor  # [words] the sentence each word belongs to
 
 
-def collate(windows: Sequence[Window], device: torch.device, packed: bool = True) -> Batch:
-    "Lay `windows` out on `device`: packed, or else one to a row."
+def collate(
+    windows: Sequence[Window], device: torch.device, packed: bool = True, least: int = 0
+) -> Batch:
+    "Lay `windows` out on `device`: packed, or else one to a row, at least `least` wide."
     sizes = [len(window.pieces) for window in windows]
     places = arrange(sizes) if packed else [(m, 0) for m in range(len(sizes))]
     rows = 1 + max(row for row, _ in places)
-    width = max(column + size for (_, column), size in zip(places, sizes, strict=True))
+    width = max(least, *(column + size for (_, column), size in zip(places, sizes, strict=True)))
     grid = np.zeros((3, rows, width), np.int64)
     grid[2] = -1
     words = []
@@ -61,4 +63,4 @@ def collate(windows: Sequence[Window], device: torch.device, packed: bool = True
         firsts = row * width + column + window.firsts
         words.append(np.stack([firsts, window.tags, np.full_like(firsts, m)]))
     per_slot, per_word = torch.from_numpy(grid), torch.from_numpy(np.concatenate(words, axis=1))
-    return Batch(*per_slot.to(device), *per_word.to(device))
+    return Batch(*per_slot.to(device, non_blocking=True), *per_word.to(device, non_blocking=True))

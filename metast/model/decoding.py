@@ -5,9 +5,10 @@
 # %% auto #0
 __all__ = ['LogProbs', 'log_probs', 'viterbi', 'log_totals', 'decode', 'text_log_probs', 'predict']
 
-# %% ../../nbs/model/03_decoding.ipynb #901f04e3
+# %% ../../nbs/model/03_decoding.ipynb #ab7e012d
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import groupby
 
 import numpy as np
@@ -17,17 +18,25 @@ from numpy.typing import NDArray
 from ..data.example import Example, Span
 from ..data.messages import progress
 from ..data.tags import tag_runs
-from ..engine.precision import fast_products
+from .kernels import fast_products
+from .memory import in_parts
 from .network import Network, dropout_off
 from .pieces import Encoded, Ids, Window, all_windows
 
-# %% ../../nbs/model/03_decoding.ipynb #f0f720d9
+# %% ../../nbs/model/03_decoding.ipynb #06feb232
 LogProbs = NDArray[np.float32]  # [words, tags]
+
+
+def _read(network: Network, windows: Sequence[Window], parts: list[slice]) -> list[LogProbs]:
+    scores = torch.cat([network(network.batch(windows[part])) for part in parts]).log_softmax(-1)
+    return np.split(
+        scores.float().cpu().numpy(), np.cumsum([len(w.firsts) for w in windows[:-1]], dtype=int)
+    )
 
 
 @torch.no_grad()
 @fast_products()
-def log_probs(network: Network, windows: Sequence[Window], name: str = "tagging") -> list[LogProbs]:
+def log_probs(network: Network, windows: Sequence[Window], name: str = "") -> list[LogProbs]:
     "The log-probabilities of the tags for each of `windows`, with dropout off."
     budget = 2048 if network.device.type == "cpu" else 8192
     order = sorted(range(len(windows)), key=lambda m: len(windows[m].pieces))
@@ -37,12 +46,9 @@ def log_probs(network: Network, windows: Sequence[Window], name: str = "tagging"
     chunks = [list(chunk) for _, chunk in groupby(order, chunk_of.get)]
     found: dict[int, LogProbs] = {}
     with dropout_off(network):
-        for chunk in progress(chunks, name, "batch"):
-            scores = (
-                network(network.batch([windows[m] for m in chunk])).log_softmax(-1).float().cpu()
-            )
-            parts = scores.split([len(windows[m].firsts) for m in chunk])
-            found.update(zip(chunk, (part.numpy() for part in parts), strict=True))
+        for chunk in progress(chunks, name, "batch") if name else chunks:
+            read = partial(_read, network, [windows[m] for m in chunk])
+            found.update(zip(chunk, in_parts(network, slice(0, len(chunk)), read), strict=True))
     return [found[m] for m in range(len(windows))]
 
 # %% ../../nbs/model/03_decoding.ipynb #f2e2032d
@@ -77,7 +83,7 @@ def log_totals(scores: LogProbs) -> tuple[NDArray[np.float64], NDArray[np.float6
         following = add(after[n], inside[n] + following)
     return before, after
 
-# %% ../../nbs/model/03_decoding.ipynb #c64669ae
+# %% ../../nbs/model/03_decoding.ipynb #cb61b3e3
 def decode(example: Example, encoded: Encoded, scores: LogProbs, tags: Sequence[str]) -> Example:
     "`example` with the spans that `scores` predict."
     path, words = viterbi(scores), encoded.words
@@ -91,7 +97,7 @@ def decode(example: Example, encoded: Encoded, scores: LogProbs, tags: Sequence[
 
 def text_log_probs(network: Network, encoded: Sequence[Encoded]) -> list[LogProbs]:
     "The log-probabilities for each text, with its windows joined."
-    scores = iter(log_probs(network, all_windows(encoded)))
+    scores = iter(log_probs(network, all_windows(encoded), "tagging"))
     no_words = np.empty((0, len(network.tags)), np.float32)
     return [np.vstack([no_words, *(next(scores) for _ in text.windows)]) for text in encoded]
 

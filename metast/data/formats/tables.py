@@ -78,7 +78,7 @@ def find_header(source: Source) -> Header | None:
                 return header
     return _implied_header(source)
 
-# %% ../../../nbs/data/formats/05_tables.ipynb #e99982bb
+# %% ../../../nbs/data/formats/05_tables.ipynb #7da749b2
 def _quotes_are_text(lines: list[str], header: Header) -> bool:
     rows = [line.rstrip("\r\n").split("\t") for line in lines if line.strip()]
     whole = header.delimiter == "\t" and all(len(row) == len(header.names) for row in rows)
@@ -99,7 +99,7 @@ def _rows(source: Source, header: Header) -> Iterator[tuple[str, list[str]]]:
         skipinitialspace=header.spaced,
     )
     while True:
-        source.where = f"line {start + reader.line_num + 1}"
+        source.where = f"line {source.skipped + start + reader.line_num + 1}"
         try:
             row = next(reader)
         except StopIteration:

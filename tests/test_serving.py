@@ -1,0 +1,68 @@
+"""The ONNX export, and the speed benchmarks' rows."""
+
+import json
+import shutil
+from dataclasses import replace
+
+import pytest
+from conftest import FAMILIES, toy_corpus
+
+import metast
+from metast import InputError, Tagger
+
+TEST = toy_corpus(24, seed=2)
+TEXTS = [*(e.text for e in TEST), "", "Oslo", " ".join(e.text for e in TEST)]
+
+
+@pytest.mark.parametrize("family", [*FAMILIES, "electra"])
+def test_onnx_spans_equal_torch_spans(encoders, family, tmp_path):
+    settings = {"teacher_lr": 5e-3, "device": "cpu"}
+    tagger = metast.fit(toy_corpus(60), preset="smoke", encoder=encoders[family], settings=settings)
+    tagger.export_onnx(tmp_path, precision="fp32")
+    for found, expected in zip(
+        Tagger.load(tmp_path).predict(TEXTS), tagger.predict(TEXTS), strict=True
+    ):
+        assert found.spans == [
+            replace(s, score=pytest.approx(s.score, abs=1e-4)) for s in expected.spans
+        ]
+    assert len(found.spans) > 10
+    assert b"site-packages" not in (tmp_path / "model.onnx").read_bytes()
+
+
+def test_the_int8_export_serves_the_commands(cli, model, tmp_path):
+    served = tmp_path / "served"
+    assert cli("export", model, "--onnx", served)[:2] == (0, "")
+    assert not (served / "model.safetensors").exists()
+    assert b"MatMulInteger" in (served / "model.onnx").read_bytes()
+    (tmp_path / "in.txt").write_text("\n".join(e.text for e in TEST))
+    (tmp_path / "torch.jsonl").write_text(cli("tag", model, tmp_path / "in.txt")[1])
+    assert json.loads(cli("evaluate", served, tmp_path / "torch.jsonl", "--json")[1])["f1"] == 100
+    Tagger.load(served).save(tmp_path / "copy")
+    assert cli("tag", tmp_path / "copy", tmp_path / "in.txt") == cli(
+        "tag", served, tmp_path / "in.txt"
+    )
+    assert "export already" in cli("export", served, "--onnx", tmp_path / "again")[2]
+    (served / "model.onnx").write_bytes(b"cut")
+    with pytest.raises(InputError, match="export it again"):
+        Tagger.load(served)
+
+
+def test_an_export_harms_no_other_folder(cli, model, tmp_path):
+    copy = shutil.copytree(model, tmp_path / "model")
+    assert "folder of its own" in cli("export", copy, "--onnx", copy, "--overwrite")[2]
+    assert "--overwrite" in cli("export", copy, "--onnx", tmp_path)[2]
+    assert (
+        "Unknown --precision" in cli("export", copy, "--onnx", tmp_path / "x", "--precision=4")[2]
+    )
+
+
+def test_the_benchmarks_give_their_rows(cli, encoders, model):
+    status, out, _ = cli(
+        "benchmark", "step", "--encoder", encoders["bert"], "--repeats=1", "--json"
+    )
+    row = json.loads(out)
+    assert status == 0 and set(row["peak_mb"]) == {"plain", "metast", "literal"}
+    assert row["speedup"] == pytest.approx(row["literal_ms"] / row["metast_ms"], abs=0.2)
+    assert row["plain_ms"] > 0
+    status, out, _ = cli("benchmark", "tag", model, "--repeats=1")
+    assert status == 0 and "texts_per_second  pipeline " in out and "onnx_int8" in out
