@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['app', 'benchmark', 'main']
 
-# %% ../nbs/15_cli.ipynb #5bfde166
+# %% ../nbs/15_cli.ipynb #d41063b0
 import io
 import json
 import sys
@@ -18,7 +18,7 @@ import typer
 
 from . import training
 from .data import checking
-from .data.benchmarks import TERMS, Task
+from .data.benchmarks import ENGLISH, TERMS, Task
 from .data.messages import InputError, check_name, is_main, notice
 from .data.reading import FILE_READERS, RECORD_READERS, open_source, read, read_source
 from .data.source import ReadOptions, Source
@@ -29,7 +29,7 @@ from .experiments.studies import run_study
 from .folder import read_record
 from .inputs import check_score, gold_examples
 
-# %% ../nbs/15_cli.ipynb #274cead7
+# %% ../nbs/15_cli.ipynb #bcfda6f5
 app = typer.Typer(
     help="Train an entity and slot tagger from a few labelled sentences and raw text.",
     add_completion=False,
@@ -41,7 +41,10 @@ app = typer.Typer(
 _Data = Annotated[str, typer.Argument(help="A file, a folder or a Hub dataset id.")]
 _Model = Annotated[Path, typer.Argument(help="The folder of a saved model.")]
 _Out = Annotated[Path, typer.Option(help="The folder to save the model in.")]
-_Method = Annotated[str, typer.Option(help="metast_plus, metast, classic_st or supervised.")]
+_Method = Annotated[
+    str,
+    typer.Option(help="metast_plus, metast, supervised, or a baseline such as classic_st or vat."),
+]
 _Preset = Annotated[str, typer.Option(help="auto, smoke, laptop, gpu or paper.")]
 _Encoder = Annotated[str | None, typer.Option(help="A Hugging Face id or a folder.")]
 _Seed = Annotated[int, typer.Option(help="Seeds every random draw.")]
@@ -311,7 +314,7 @@ def _open(file: str, options: ReadOptions, annotated: bool = True) -> Source:
         return Source("standard input", raw, options, annotated)
     return open_source(file, options, annotated)
 
-# %% ../nbs/15_cli.ipynb #e63aa550
+# %% ../nbs/15_cli.ipynb #98a0894e
 benchmark = typer.Typer(help="Measure the methods.", no_args_is_help=True, rich_markup_mode=None)
 app.add_typer(benchmark, name="benchmark")
 _List = list[str] | None
@@ -327,13 +330,19 @@ def _numbers(values: _List, flag: str, *default: str) -> list[int]:
     try:
         return [int(value) for value in _each(values, *default)]
     except ValueError:
-        raise InputError(f"{flag} takes whole numbers, as in 5,10, not {values}.") from None
+        raise InputError(
+            f"{flag} takes whole numbers, as in 5,10, not {','.join(values or [])!r}."
+        ) from None
 
 
 @benchmark.command("run")
 def _benchmark_run(
-    corpus: Annotated[_List, typer.Option(help=f"Default: {','.join(TERMS)}.")] = None,
-    shots: Annotated[_List, typer.Option(help="Labelled sentences a type. Default: 10.")] = None,
+    corpus: Annotated[
+        _List, typer.Option(help=f"{', '.join(TERMS)}. Default: the English ones.")
+    ] = None,
+    shots: Annotated[
+        _List, typer.Option(help="Labelled sentences a type, or all. Default: 10.")
+    ] = None,
     method: Annotated[_List, typer.Option(help="Default: metast_plus.")] = None,
     seed: Annotated[_List, typer.Option(help="Seeds of training. Default: 0.")] = None,
     draw: Annotated[
@@ -350,7 +359,8 @@ def _benchmark_run(
 ) -> None:
     "Train and score every combination. Separate several values with commas."
     draws: list[int | None] = [*_numbers(draw, "--draw")] or [None]
-    grid = product(_each(corpus, *TERMS), _numbers(shots, "--shots", "10"), draws, [total])
+    counts = [None if k == "all" else _numbers([k], "--shots")[0] for k in _each(shots, "10")]
+    grid = product(_each(corpus, *ENGLISH), counts, draws, [total])
     for row in run_grid(
         [Task(*cell) for cell in grid],
         _each(method, "metast_plus"),
@@ -367,7 +377,7 @@ def _benchmark_run(
 
 @benchmark.command("study")
 def _benchmark_study(
-    name: Annotated[str, typer.Argument(help="suggestions, pools or folds.")],
+    name: Annotated[str, typer.Argument(help="suggestions, pools, folds or weights.")],
     corpus: Annotated[str, typer.Option(help=f"{', '.join(TERMS)}.")] = "mit_restaurant",
     preset: _Preset = "auto",
     seed: _Seed = 0,

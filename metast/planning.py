@@ -5,27 +5,30 @@
 # %% auto #0
 __all__ = ['Job', 'plan']
 
-# %% ../nbs/20_planning.ipynb #2c40a210
+# %% ../nbs/20_planning.ipynb #23879fdf
 import random
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from importlib.metadata import version
+from itertools import compress
 from numbers import Integral
 from typing import Any
 
+import numpy as np
 from torch import Tensor
 
 from . import __version__
+from .data.archive import spool
 from .data.messages import InputError, check_name
 from .engine.settings import Settings
 from .folder import FORMAT_VERSION
 from .inputs import Inputs
-from .method.algorithm import METHODS, Method
-from .method.plus import METAST_PLUS
+from .method.algorithm import Method
 from .method.self_training import Lesson, TokenWeights
+from .methods import ALL_METHODS
 from .presets import resolve
 
-# %% ../nbs/20_planning.ipynb #f32dfec6
+# %% ../nbs/20_planning.ipynb #b2f5f641
 @dataclass(frozen=True)
 class Job:
     "A run that has been checked and not yet started."
@@ -38,13 +41,13 @@ class Job:
 
 
 def _choose_method(name: str, token_weights: TokenWeights | None) -> Method:
-    methods = METHODS | {"metast_plus": METAST_PLUS}
-    check_name("method", name, methods)
+    check_name("method", name, ALL_METHODS)
     if token_weights is None:
-        return methods[name]
-    if methods[name].weighting is None or not callable(token_weights):
+        return ALL_METHODS[name]
+    if ALL_METHODS[name].weighting is None or not callable(token_weights):
         raise InputError(
-            "token_weights takes a function, and needs a method that trains a student."
+            "token_weights takes a function, and needs a method "
+            "that trains a student on pseudo-labels."
         )
 
     def checked(lesson: Lesson) -> Tensor:
@@ -55,7 +58,16 @@ def _choose_method(name: str, token_weights: TokenWeights | None) -> Method:
             raise InputError(f"token_weights gave a NaN or infinity at step {lesson.step + 1}.")
         return weights
 
-    return replace(methods[name], weighting=lambda run: checked)
+    return replace(ALL_METHODS[name], weighting=lambda run: checked)
+
+
+def _thinned(inputs: Inputs, share: float, seed: int) -> Inputs:
+    "`inputs` with a random `share` of the pool. A smaller share lies within a larger one."
+    if share == 1:
+        return inputs
+    places = np.random.default_rng(seed).permutation(len(inputs.unlabeled))
+    kept = places < max(1, round(share * len(places)))
+    return replace(inputs, unlabeled=spool(compress(inputs.unlabeled, kept)))
 
 
 def _folds(inputs: Inputs, method: Method, folds: int, seed: int) -> list[Inputs]:
@@ -65,7 +77,7 @@ def _folds(inputs: Inputs, method: Method, folds: int, seed: int) -> list[Inputs
         raise InputError(
             f"With {len(shots)} labelled texts, --folds takes 2 to {len(shots)}, not {folds!r}."
         )
-    if not (method.weighting and inputs.unlabeled):
+    if not (method.uses_pool and inputs.unlabeled):
         raise InputError(
             "--folds measures self-training. Give unlabelled text and a method that uses it."
         )
@@ -94,8 +106,11 @@ def plan(
     "Settle everything about a run."
     if not isinstance(seed, Integral) or not 0 <= seed < 2**32:
         raise InputError(f"The seed must be a whole number from 0 to {2**32 - 1}, not {seed!r}.")
+    inputs = _thinned(inputs, resolve(preset, method, encoder, changes)[1].unlabeled_share, seed)
     preset, settings = resolve(preset, method, encoder, changes, (inputs.labeled, inputs.unlabeled))
     chosen = _choose_method(method, token_weights)
+    if settings.word_vectors and method != "seqvat":
+        raise InputError(f"word_vectors is for a BiLSTM, and {method} has a transformer.")
     parts = [] if folds is None else _folds(inputs, chosen, folds, int(seed))
     record = {
         "format_version": FORMAT_VERSION,

@@ -33,9 +33,9 @@ from .resuming import find_start, holds_finished
 from .tagger import Tagger
 from .watching import Watch
 
-# %% ../nbs/21_running.ipynb #4e9d8a0f
+# %% ../nbs/21_running.ipynb #19e7846a
 def _method(job: Job) -> Method:
-    return job.method if job.inputs.unlabeled else replace(job.method, weighting=None)
+    return job.method if job.inputs.unlabeled else replace(job.method, weighting=None, student=None)
 
 
 def _advisers(job: Job) -> list[str]:
@@ -45,10 +45,10 @@ def _advisers(job: Job) -> list[str]:
 
 def _start(job: Job, journal: Journal) -> Watch:
     inputs, settings, name = job.inputs, job.settings, job.record["method"]
-    pool = inputs.unlabeled if job.method.weighting else []
+    pool = inputs.unlabeled if job.method.uses_pool else []
     for encoder in _advisers(job):  # fail now, not after the teacher
         new_network(encoder, ["O"], settings.max_length, settings.dropout)
-    run = start_run(inputs.labeled, pool, settings, job.record["seed"], job.method.prepare, journal)
+    run = start_run(inputs.labeled, pool, settings, job.record["seed"], job.method.build, journal)
     digest = 0
     for weights in run.network.model.base_model.parameters():
         digest = crc32(weights.detach().cpu().contiguous().numpy().data, digest)
@@ -63,7 +63,7 @@ def _start(job: Job, journal: Journal) -> Watch:
         f"Using the {job.record['preset']} preset, with {settings.encoder} on {run.network.device}."
     )
     watch = Watch(run)
-    if job.method.weighting and not pool:
+    if job.method.uses_pool and not pool:
         watch.note(
             f"There is no unlabelled text for {name} to learn from, so only the teacher is trained."
         )

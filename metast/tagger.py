@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Tagger']
 
-# %% ../nbs/13_tagger.ipynb #28ba7408
+# %% ../nbs/13_tagger.ipynb #05e00a4a
 import json
 import os
 from collections.abc import Callable, Iterable
@@ -25,13 +25,15 @@ from .data.staging import staged
 from .engine.precision import pick_device, pick_precision
 from .folder import Stage, check_destination, read_record
 from .inputs import check_score, gold_examples
+from .model.bilstm import BiLSTMConfig
+from .model.crf_tagger import CRFNetwork
 from .model.decoding import predict
 from .model.network import Network, quiet_transformers, saved_network
 from .model.onnx import ONNX_FILE, onnx_network, require_onnx, to_onnx
 from .report import Report
 from .suggesting import suggest
 
-# %% ../nbs/13_tagger.ipynb #89f6c146
+# %% ../nbs/13_tagger.ipynb #aa657049
 _CARD = """---
 library_name: transformers
 pipeline_tag: token-classification
@@ -63,18 +65,21 @@ pipeline("token-classification", "FOLDER", aggregation_strategy="first")("Your t
 """
 
 
-def _card(record: dict[str, Any], types: list[str]) -> str:
+def _card(record: dict[str, Any], types: list[str], stock: bool) -> str:
     def plain(text: str) -> str:  # neither HTML nor Markdown may see markup in the user's names
         return "".join(f"&#{ord(c)};" if c in "[]*`\\\n\r" else c for c in escape(text))
 
-    return (_CARD if record.get("onnx") else _CARD + _PIPELINE).format(
+    return (_CARD + _PIPELINE if stock else _CARD).format(
         method=record["method"],
-        encoder=plain(record["settings"]["encoder"]),
+        encoder=plain(record["settings"].get("word_vectors") or record["settings"]["encoder"]),
         types="\n".join(map(plain, types)),
         **{part: record["inputs"][part]["count"] for part in ("labeled", "unlabeled")},
     )
 
-# %% ../nbs/13_tagger.ipynb #4f5825db
+# %% ../nbs/13_tagger.ipynb #234ab5a9
+_OWN_NETWORKS = {BiLSTMConfig.model_type: CRFNetwork}
+
+
 def _listed(texts: Iterable[str | Example], name: str) -> list[Example]:
     if isinstance(texts, str | Example | Path):
         raise InputError(f"{name} takes a list of texts. For one text, write {name}([text])[0].")
@@ -127,6 +132,8 @@ class Tagger:
     ) -> None:
         "Write a folder for serving with ONNX Runtime. `precision` is `int8` or `fp32`."
         check_name("--precision", precision, ["int8", "fp32"])
+        if isinstance(self.network, CRFNetwork):
+            raise InputError("A BiLSTM cannot be exported to ONNX. Train with another method.")
         require_onnx("onnx", "onnxruntime", "onnxscript")
         if self.record.get("onnx"):
             raise InputError("This model is an export already. Export the one that was trained.")
@@ -149,10 +156,11 @@ class Tagger:
         folder = Path(folder).expanduser()
         check_destination(folder, record, overwrite)
         history = {"stages": [asdict(stage) for stage in self.history]}
+        stock = not (record.get("onnx") or isinstance(self.network, CRFNetwork))
         files = {
             "metast.json": json.dumps(record, indent=2) + "\n",
             "history.json": json.dumps(history, indent=2) + "\n",
-            "README.md": _card(record, self.labels),
+            "README.md": _card(record, self.labels, stock),
         }
         if self.report:
             files["report.html"] = self.report.html
@@ -170,7 +178,7 @@ class Tagger:
         folder, place = Path(folder).expanduser(), pick_device(device)
         record, history = read_record(folder)
         if not record.get("onnx"):
-            network = saved_network(folder, record["settings"]["max_length"])
+            network = saved_network(folder, record["settings"]["max_length"], _OWN_NETWORKS)
             network.to(place).compute = pick_precision(place)
         elif device in ("auto", "cpu"):
             network = onnx_network(folder, record["settings"]["max_length"])

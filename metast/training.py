@@ -20,7 +20,7 @@ if TYPE_CHECKING:  # these import torch, which a mistake in the input should not
     from metast.method.self_training import TokenWeights
     from metast.tagger import Tagger
 
-# %% ../nbs/14_training.ipynb #183d4c05
+# %% ../nbs/14_training.ipynb #6d7eaf3d
 def fit(
     labeled: Any,  # anything `read` takes, or a list of `Example`s
     unlabeled: Any = None,  # the same, or a list of strings; any labels are ignored
@@ -28,7 +28,7 @@ def fit(
     out: str | Path | None = None,  # the folder for the model and its checkpoint
     test: Any = None,  # labelled data to report scores on
     folds: int | None = None,  # estimate the gain from the labelled data, in this many more runs
-    method: str = "metast_plus",  # or metast, classic_st or supervised
+    method: str = "metast_plus",  # or metast, supervised, a baseline or an ablation
     preset: str = "auto",  # auto, smoke, laptop, gpu or paper
     encoder: str | Path | None = None,  # a Hugging Face id or a folder, in place of the preset's
     seed: int = 0,  # on a CPU, the same seed and thread count give the same weights

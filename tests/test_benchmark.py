@@ -3,19 +3,23 @@
 import gzip
 import hashlib
 import json
+import re
 import shutil
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from threading import Thread
 
+import numpy as np
 import pytest
 from conftest import toy_corpus
 
 from metast import Example, InputError, Span
 from metast.data import benchmarks
-from metast.data.benchmarks import TERMS, Task, sources
+from metast.data.benchmarks import ENGLISH, Task, by_language, read_part, sources
+from metast.data.corpora import Split
 from metast.data.writing import write_conll
-from metast.experiments.runner import calibration
+from metast.experiments.runner import calibration, task_settings
+from metast.experiments.weights import weights
 
 TRAIN = toy_corpus(60)
 PARTS = {"train": TRAIN, "shot10": TRAIN[:12], "dev": toy_corpus(8, 1), "test": toy_corpus(12, 2)}
@@ -54,7 +58,7 @@ def data_dir(tmp_path):
     return tmp_path / "data"
 
 
-@pytest.mark.parametrize("corpus", TERMS)
+@pytest.mark.parametrize("corpus", ENGLISH)
 def test_every_part_has_a_pinned_source(corpus):
     bundled = {"train", "dev", "test", "shot10"} if corpus == "snips" else set()
     for part in {"train", "dev", "test", "shot5", "shot10", "shot20", "shot100"} - bundled:
@@ -152,3 +156,80 @@ def test_a_study_appends_its_rows(cli, data_dir, encoders, tmp_path, study, coun
     status, out, _ = cli(*run, "--set", f"encoder={encoders['bert']}", "--results", tmp_path / "s")
     assert status == 0 and out == (tmp_path / "s").read_text()
     assert [json.loads(line)["f1"] > 0 for line in out.splitlines()] == [True] * count
+
+
+@pytest.fixture
+def polyglot(data_dir):
+    """Two languages; the second's test tags are all of a type that no shot has."""
+    for language in "aa", "bb":
+        (data_dir / "two" / language).mkdir(parents=True)
+        for part in "train", "dev", "test":
+            data = FILES[part]
+            if (language, part) == ("bb", "test"):
+                data = re.sub(rb"([BI])-.*", rb"\1-other", data)
+            (data_dir / "two" / language / f"{part}.txt.gz").write_bytes(gzip.compress(data))
+    return data_dir
+
+
+def test_each_language_has_its_shots_and_its_score(cli, polyglot, encoders, tmp_path):
+    shots = by_language(Task("two", 2, draw=0).load(polyglot).shots)
+    assert {language: len(found) for language, found in shots.items()} == {"aa": 6, "bb": 6}
+    run = ("benchmark", "run", "--corpus", "two", "--data-dir", polyglot, "--preset", "smoke")
+    run += ("--set", f"encoder={encoders['bert']}", "--method", "supervised", "--draw", 0)
+    assert cli(*run, "--set", "teacher_lr=1e-2", "--results", tmp_path / "r")[0] == 0
+    row = json.loads((tmp_path / "r").read_text())
+    assert row["languages"]["aa"] > row["f1"] > row["languages"]["bb"] == 0
+
+
+def test_the_authors_combined_files_are_cut_into_languages(data_dir):
+    (file := data_dir / "conll_multi" / "shot5.txt.gz").parent.mkdir()
+    file.write_bytes(gzip.compress("".join(f"w{n} O\n\n" for n in range(80)).encode()))
+    found = by_language(read_part("conll_multi", "shot5", data_dir))
+    assert {k: v[0].text for k, v in found.items()} == dict(
+        zip(["de", "en", "es", "nl"], ["w0", "w20", "w40", "w60"], strict=True)
+    )
+    file.write_bytes(gzip.compress(FILES["train"]))
+    with pytest.raises(InputError, match="has 60 sentences, where the authors' has 80"):
+        read_part("conll_multi", "shot5", data_dir)
+
+
+def test_downloaded_dev_and_test_sets_do_not_overlap(tmp_path, monkeypatch):
+    (file := tmp_path / "dev").write_text("".join(f"w{n}\tO\n\n" for n in range(450)))
+    monkeypatch.setattr(benchmarks, "download", lambda path, sha256: file)
+    dev, test = (by_language(read_part("wikiann_multi", part)) for part in ("dev", "test"))
+    assert len(dev) == len(test) == 29 and (len(dev["he"]), len(test["he"])) == (100, 300)
+    assert len({e.text for e in dev["he"] + test["he"]}) == 400
+
+
+def test_a_task_changes_the_preset_and_the_user_has_the_last_word(polyglot):
+    def changes(task, preset, data=None, **mine):
+        return task_settings(task, data or task.load(polyglot), "metast", preset, mine)
+
+    english, whole = Split(TRAIN, [], [], []), Task("toy", None)
+    assert changes(Task("mit_restaurant"), "paper", english)["meta_batch"] == 16
+    assert changes(Task("mit_restaurant"), "laptop", english) == {}
+    assert "multilingual" in changes(Task("two", draw=0), "auto", device="cpu")["encoder"]
+    assert changes(Task("two", draw=0), "laptop", encoder="mine") == {"encoder": "mine"}
+    assert (len(whole.load(polyglot).shots), whole.load(polyglot).pool) == (60, [])
+    assert changes(whole, "smoke", teacher_batch=10)["teacher_steps"] == 18
+
+
+def test_a_row_from_before_a_setting_existed_is_not_run_again(cli, data_dir, encoders, tmp_path):
+    run = ("benchmark", "run", "--corpus", "toy", "--data-dir", data_dir, "--preset", "smoke")
+    run += ("--set", f"encoder={encoders['bert']}", "--method", "supervised", "--shots", "all")
+    cli(*run, "--results", results := tmp_path / "r")
+    row = json.loads(results.read_text())
+    assert (row["shots"], row["settings"].pop("best_paths")) == (None, 3)
+    results.write_text(json.dumps(row))
+    assert cli(*run, "--results", results)[0] == 0 and results.read_text() == json.dumps(row)
+
+
+def test_the_weights_study_marks_each_pseudo_label(data_dir, encoders):
+    def study(**changes):
+        changes |= {"encoder": encoders["bert"], "student_steps": 5}
+        [row] = weights(Task("toy"), data_dir, preset="smoke", seed=0, settings=changes)
+        return np.transpose(row["words"])
+
+    (_, w, right), (_, _, guessed) = study(teacher_lr=1e-2), study(teacher_lr=1e-9)
+    assert w.mean() == pytest.approx(1, abs=1e-3) and w.min() == 0
+    assert right.mean() > 0.9 > 0.6 > guessed.mean()

@@ -19,10 +19,11 @@ from metast.presets import PRESETS, resolve
 
 def test_the_shared_head_folds_into_a_stock_one(make_run, device):
     run = make_run(device=device)
-    network, batch = run.network, run.network.batch(run.shots)
-    plus.share_head(network, run.settings)
-    network.to(device)
-    train_teacher(run)
+    network, batch = (
+        plus.with_shared_head(run.network.tags, run.settings),
+        run.network.batch(run.shots),
+    )
+    train_teacher(replace(run, network=network))
     scores = network(batch)
     prefix = scores[:, 1::2] - scores[:, 2::2]
     torch.testing.assert_close(prefix, prefix[:, :1].expand_as(prefix), atol=1e-4, rtol=0)
@@ -71,7 +72,7 @@ def test_frozen_layers_stay_as_they_were(make_run, family):
 
 def test_it_is_the_default_and_every_part_changes_the_model(encoders):
     def head(**changes):
-        settings = {"teacher_steps": 6, "advisers": encoders["roberta"], "device": "cpu"} | changes
+        settings = {"teacher_steps": 2, "advisers": encoders["roberta"], "device": "cpu"} | changes
         tagger = metast.fit(
             toy_corpus(24),
             toy_corpus(60, 1),

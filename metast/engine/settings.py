@@ -14,7 +14,7 @@ from typing import Any
 
 from ..data.messages import InputError, check_name
 
-# %% ../../nbs/engine/00_settings.ipynb #90ec7709
+# %% ../../nbs/engine/00_settings.ipynb #cc2067b2
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     "The settings of a run. Symbols are the paper's."
@@ -28,6 +28,13 @@ class Settings:
     device: str = "auto"  # auto, cpu, cuda or cuda:N
     precision: str = "auto"  # auto, fp32, bf16 or fp16
 
+    # Read by the methods with a BiLSTM, which takes only its word vectors from the encoder
+    word_vectors: str = ""  # a file in GloVe's format, to take them from instead
+    character_filters: int = 100  # of each width
+    lstm_size: int = 1024  # cells in each direction of the first layer
+    lstm_top_size: int = 512  # and of the second
+    lstm_projection: int = 512  # layers with more cells project their state to this size
+
     # Teachers
     teacher_steps: int = 2000  # for the first teacher
     teacher_lr: float = 5e-5
@@ -36,6 +43,7 @@ class Settings:
     finetune_lr: float = 5e-6
 
     # Students
+    unlabeled_share: float = 1.0  # use this much of the pool, drawn at random
     rounds: int = 9
     student_steps: int = 3000  # T
     student_lr: float = 5e-5  # α
@@ -54,6 +62,14 @@ class Settings:
     advisers: str = ""  # other encoders that help label the first round, separated by commas
     mask_rate: float = 0.15  # the share of pieces hidden from the student
 
+    # Read by the baselines
+    confidence_threshold: float = 0.9  # τ of bond
+    consistency_weight: float = 1.0  # λ of mean_teacher, vat and seqvat
+    ramp_steps: int = 300  # for mean_teacher's λ to grow
+    average_decay: float = 0.995  # β of its moving average
+    perturbation: float = 0.4  # ε of vat and seqvat, for a sentence's word vectors
+    best_paths: int = 3  # k of seqvat
+
     # The optimiser
     warmup_steps: int = 20
     weight_decay: float = 5e-6
@@ -69,12 +85,14 @@ class Settings:
             if field.type in (int, float):
                 _check_range(field.name, getattr(self, field.name))
 
-# %% ../../nbs/engine/00_settings.ipynb #20ff503d
+# %% ../../nbs/engine/00_settings.ipynb #13aff8dc
 def _check_range(name: str, value: float) -> None:
     may_be_zero = {"finetune_steps", "gold_batch", "warmup_steps", "weight_decay"}
     if name == "max_length":
         sound, wanted = value >= 8, "at least 8"
-    elif name in ("dropout", "frozen_depth", "mask_rate"):
+    elif name == "unlabeled_share":
+        sound, wanted = 0 < value <= 1, "above 0 and at most 1"
+    elif name in ("dropout", "frozen_depth", "mask_rate", "confidence_threshold", "average_decay"):
         sound, wanted = 0 <= value < 1, "at least 0 and below 1"
     elif name in may_be_zero:
         sound, wanted = 0 <= value < math.inf, "zero or more"

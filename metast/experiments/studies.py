@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['suggestions', 'pools', 'folds', 'run_study']
 
-# %% ../../nbs/experiments/02_studies.ipynb #d7c86580
+# %% ../../nbs/experiments/02_studies.ipynb #a8fe8389
 import json
 import random
 from collections.abc import Iterator, Mapping
@@ -16,6 +16,7 @@ from typing import Any
 from ..data.benchmarks import Task, read_part
 from ..data.messages import check_name
 from .runner import Row, append_line, read_results
+from .weights import weights
 from ..presets import resolve
 from ..training import fit
 
@@ -52,7 +53,7 @@ def folds(task: Task, data_dir: Path | None, **options: Any) -> Iterator[Row]:
     scores = {"teacher_f1": tagger.history[0].test_f1, "f1": tagger.history[-1].test_f1}
     yield scores | {"estimate": tagger.record["estimate"]}
 
-# %% ../../nbs/experiments/02_studies.ipynb #88bab5d0
+# %% ../../nbs/experiments/02_studies.ipynb #0e305b10
 def run_study(
     name: str,
     task: Task,
@@ -63,7 +64,7 @@ def run_study(
     settings: Mapping[str, object],
 ) -> Iterator[Row]:
     "Run the study called `name`, and append its rows to `results`."
-    studies = {study.__name__: study for study in (suggestions, pools, folds)}
+    studies = {study.__name__: study for study in (suggestions, pools, folds, weights)}
     check_name("study", name, studies)
     read_results(results)
     append_line(results, "")

@@ -19,10 +19,11 @@ from ..model.batches import Batch
 from ..model.network import Network
 from ..model.pieces import Window
 
-# %% ../../nbs/method/00_teacher.ipynb #ec0ec0d6
+# %% ../../nbs/method/00_teacher.ipynb #3f04eaa1
 def word_losses(scores: Tensor, batch: Batch) -> Tensor:
-    "The cross-entropy of each word of `batch` against its tag."
-    return cross_entropy(scores, batch.tags, reduction="none")
+    "The cross-entropy of each word of `batch` against its tag, or its soft target."
+    wanted = batch.tags if batch.targets is None else batch.targets.to(scores.dtype)
+    return cross_entropy(scores, wanted, reduction="none")
 
 # %% ../../nbs/method/00_teacher.ipynb #3e5aa5f3
 def weighted_loss(network: Network, windows: Sequence[Window], weights: Tensor) -> Loss:

@@ -33,7 +33,7 @@ def arrange(sizes: Sequence[int], target: int = 48) -> list[tuple[int, int]]:
         else:
             return places
 
-# %% ../../nbs/model/01_batches.ipynb #2310ec03
+# %% ../../nbs/model/01_batches.ipynb #3a0ea3a6
 @dataclass(frozen=True, eq=False)
 class Batch:
     "Sentences laid out in rows."
@@ -44,6 +44,15 @@ class Batch:
     firsts: Tensor  # [words] the slot of each word's first piece
     tags: Tensor  # [words]
     sentences: Tensor  # [words] the sentence each word belongs to
+    targets: Tensor | None  # [words, tags] if any window has them; the others' tags are one-hot
+
+
+def _targets(windows: Sequence[Window], device: torch.device) -> Tensor | None:
+    if not (soft := [w.targets for w in windows if w.targets is not None]):
+        return None
+    one_hot = np.eye(soft[0].shape[1], dtype=np.float32)
+    rows = np.concatenate([one_hot[w.tags] if w.targets is None else w.targets for w in windows])
+    return torch.from_numpy(rows).to(device, non_blocking=True)
 
 
 def collate(
@@ -63,4 +72,6 @@ def collate(
         firsts = row * width + column + window.firsts
         words.append(np.stack([firsts, window.tags, np.full_like(firsts, m)]))
     per_slot, per_word = torch.from_numpy(grid), torch.from_numpy(np.concatenate(words, axis=1))
-    return Batch(*per_slot.to(device, non_blocking=True), *per_word.to(device, non_blocking=True))
+    pieces, positions, owners = per_slot.to(device, non_blocking=True)
+    starts, tags, sentences = per_word.to(device, non_blocking=True)
+    return Batch(pieces, positions, owners, starts, tags, sentences, _targets(windows, device))

@@ -6,9 +6,9 @@
 __all__ = ['packed_inputs', 'Network', 'dropout_off', 'quiet_transformers', 'loading', 'load_tokenizer', 'new_network',
            'saved_network']
 
-# %% ../../nbs/model/02_network.ipynb #5a0cde29
+# %% ../../nbs/model/02_network.ipynb #866738c9
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -48,7 +48,7 @@ def packed_inputs(batch: Batch, config: Any) -> dict[str, Any]:
     positions = batch.positions + _first_position(config)
     return {"input_ids": batch.pieces, "attention_mask": mask, "position_ids": positions}
 
-# %% ../../nbs/model/02_network.ipynb #f314d480
+# %% ../../nbs/model/02_network.ipynb #37376993
 class Network(nn.Module):
     "Tag scores for every word of a batch."
 
@@ -87,16 +87,24 @@ class Network(nn.Module):
         "The parameters θ that training changes, by name."
         return {name: p for name, p in self.named_parameters() if p.requires_grad}
 
-    def forward(self, batch: Batch) -> Tensor:
+    def embeddings(self, batch: Batch) -> dict[nn.Module, Tensor]:
+        "The modules that turn `batch` into vectors, each with the sentence of every vector."
+        return {self.model.get_input_embeddings(): batch.owners}
+
+    def logits(self, model: PreTrainedModel, batch: Batch) -> Tensor:
+        "The output for `batch` of `model`, which is this network's encoder under some head."
         if self.packs:
-            inputs = packed_inputs(batch, self.model.config)
+            inputs = packed_inputs(batch, model.config)
         else:
             inputs = {"input_ids": batch.pieces, "attention_mask": (batch.owners >= 0).long()}
         reduced = self.compute != torch.float32
         with torch.autocast(self.device.type, self.compute if reduced else None, enabled=reduced):
-            logits: Tensor = self.model(**inputs).logits
-        scores = logits.flatten(0, 1).index_select(0, batch.firsts)  # [words, tags]
-        return scores.float() if reduced else scores
+            logits: Tensor = model(**inputs).logits
+        return logits.float() if reduced else logits
+
+    def forward(self, batch: Batch) -> Tensor:
+        per_slot = self.logits(self.model, batch).flatten(0, 1)
+        return per_slot.index_select(0, batch.firsts)  # [words, tags]
 
 # %% ../../nbs/model/02_network.ipynb #17d2ada4
 @contextmanager
@@ -109,7 +117,7 @@ def dropout_off(network: nn.Module) -> Iterator[None]:
     finally:
         network.train(was_training)
 
-# %% ../../nbs/model/02_network.ipynb #f57c1b1d
+# %% ../../nbs/model/02_network.ipynb #42b61355
 @contextmanager
 def quiet_transformers() -> Iterator[None]:
     "Hide transformers' load report, which calls a new head a problem, and its bars."
@@ -151,8 +159,8 @@ def load_tokenizer(source: str) -> PreTrainedTokenizerBase:
     return tokenizer
 
 
-def _load(source: str, config: Any, max_length: int, new_head: bool) -> Network:
-    tokenizer = load_tokenizer(source)
+def _load_model(source: str, config: Any, new_head: bool) -> PreTrainedModel:
+    "The token classifier at `source`. Only a `new_head` may be missing from its weights."
     model, report = AutoModelForTokenClassification.from_pretrained(
         source,
         config=config,
@@ -166,9 +174,10 @@ def _load(source: str, config: Any, max_length: int, new_head: bool) -> Network:
     needed = model.base_model_prefix + "." if new_head else ""
     if lost := sorted(key for key in absent if key.startswith(needed)):
         raise ValueError(f"its weights lack {lost[0]}")
-    return Network(model, tokenizer, max_length).eval()
+    loaded: PreTrainedModel = model
+    return loaded
 
-# %% ../../nbs/model/02_network.ipynb #a3a1a1b2
+# %% ../../nbs/model/02_network.ipynb #291e7073
 def new_network(encoder: str, tags: Sequence[str], max_length: int, dropout: float) -> Network:
     "The pre-trained `encoder` under a random head for `tags`."
     advice = "Give the Hugging Face id or the folder of an encoder such as BERT or RoBERTa."
@@ -178,15 +187,18 @@ def new_network(encoder: str, tags: Sequence[str], max_length: int, dropout: flo
         config.update(dict.fromkeys(rates, dropout))
         config.id2label = dict(enumerate(tags))
         config.label2id = {tag: i for i, tag in enumerate(tags)}
-        network = _load(encoder, config, max_length, new_head=True)
+        tokenizer = load_tokenizer(encoder)
+        network = Network(_load_model(encoder, config, new_head=True), tokenizer, max_length).eval()
         head: Any = network.model.classifier
     nn.init.normal_(head.weight, std=0.02)
     nn.init.zeros_(head.bias)
     return network
 
 
-def saved_network(folder: Path, max_length: int) -> Network:
-    "The trained network in `folder`."
+def saved_network(folder: Path, max_length: int, kinds: Mapping[str, type[Network]]) -> Network:
+    "The trained network in `folder`. `kinds` has the class for each model type of our own."
     with loading(f"the model in {folder}", "Copy the whole folder again, or train it again."):
         config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
-        return _load(str(folder), config, max_length, new_head=False)
+        tokenizer = load_tokenizer(str(folder))
+        kind = kinds.get(config.model_type, Network)
+        return kind(_load_model(str(folder), config, new_head=False), tokenizer, max_length).eval()
