@@ -16,7 +16,7 @@ from .data.messages import InputError, check_name
 from .data.tags import split_words
 from .engine.settings import Settings, override
 
-# %% ../nbs/10_presets.ipynb #4bf5afec
+# %% ../nbs/10_presets.ipynb #22a3fb09
 PRESETS = {
     "smoke": Settings(
         encoder="google/bert_uncased_L-2_H-128_A-2",
@@ -72,12 +72,11 @@ PRESETS = {
     "paper": Settings(),
 }
 _AFRESH = {"continue_student": False, "student_steps": 300, "student_lr": 3e-4}
-_LSTM = {"lstm_size": 200, "lstm_top_size": 200, "character_filters": 32}
+_LSTM = {"lstm_size": 200, "lstm_top_size": 200, "character_filters": 32, "dropout": 0.5}
 OWN_SETTINGS: dict[str, dict[str, object]] = {  # under every preset
     "bond": {"continue_student": True},
     "mean_teacher": {"consistency_weight": 10.0},
-    "seqvat": {"consistency_weight": 0.6, "dropout": 0.5, "teacher_lr": 1e-3, "student_lr": 1e-3}
-    | _LSTM,
+    "seqvat": {"consistency_weight": 0.6, "teacher_lr": 1e-3, "student_lr": 1e-3, **_LSTM},
 }
 BUDGETS: dict[tuple[str, str], Mapping[str, object]] = {
     ("smoke", "seqvat"): {"lstm_size": 32, "lstm_top_size": 32, "dropout": 0.1, "teacher_lr": 1e-2},

@@ -221,7 +221,7 @@ def test_a_row_from_before_a_setting_existed_is_not_run_again(cli, data_dir, enc
     row = json.loads(results.read_text())
     assert (row["shots"], row["settings"].pop("best_paths")) == (None, 3)
     results.write_text(json.dumps(row))
-    assert cli(*run, "--results", results)[0] == 0 and results.read_text() == json.dumps(row)
+    assert cli(*run, "--results", results)[0] == 0 and json.loads(results.read_text()) == row
 
 
 def test_the_weights_study_marks_each_pseudo_label(data_dir, encoders):

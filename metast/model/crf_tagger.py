@@ -20,7 +20,7 @@ from .network import Network
 from .pieces import Window
 from .word_vectors import Vectors
 
-# %% ../../nbs/model/10_crf_tagger.ipynb #72413f3b
+# %% ../../nbs/model/10_crf_tagger.ipynb #6b3ca883
 class BiLSTMForTagging(PreTrainedModel):
     "Emissions from both layers of a `BiLSTM`, and a CRF."
 
@@ -31,8 +31,9 @@ class BiLSTMForTagging(PreTrainedModel):
         super().__init__(config)
         self.encoder = BiLSTM(config)
         width = 2 * (self.encoder.first.size + self.encoder.second.size)
-        self.classifier, self.crf = nn.Linear(width, config.num_labels), CRF(config.num_labels)
-        self.post_init()
+        tags = len(config.id2label or {})
+        self.classifier, self.crf = nn.Linear(width, tags), CRF(tags)
+        self.post_init()  # type: ignore[no-untyped-call]
 
     def _init_weights(self, module: nn.Module) -> None:
         "PyTorch's own initial values are kept."
