@@ -11,7 +11,7 @@ demo: .venv/.package
 	.venv/bin/metast demo $(ARGS)
 
 test: .venv/.tools
-	.venv/bin/pytest -q
+	OMP_NUM_THREADS=1 .venv/bin/pytest -q -n 2
 	METAST_BOOK_PRESET=smoke TQDM_DISABLE=1 OMP_NUM_THREADS=1 .venv/bin/nbdev_test --n_workers 2
 
 # Exporting never removes a module, so the generated ones are deleted first to catch orphans.

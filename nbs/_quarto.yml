@@ -21,6 +21,8 @@ website:
       - tutorials/00_own_data.ipynb
       - section: The method
         contents: method/*
+      - section: Baselines
+        contents: baselines/*
       - section: Experiments
         contents: experiments/*
       - section: Reference
@@ -28,13 +30,17 @@ website:
           - 14_training.ipynb
           - 13_tagger.ipynb
           - 15_cli.ipynb
+          - 22_methods.ipynb
           - reference/formats.ipynb
+          - 19_resuming.ipynb
           - 17_report.ipynb
           - 16_watching.ipynb
           - 18_suggesting.ipynb
           - 10_presets.ipynb
           - 11_folder.ipynb
           - 12_inputs.ipynb
+          - 20_planning.ipynb
+          - 21_running.ipynb
           - reference/developing.ipynb
       - section: Data
         contents: data/**

@@ -23,7 +23,7 @@ from .memory import in_parts
 from .network import Network, dropout_off
 from .pieces import Encoded, Ids, Window, all_windows
 
-# %% ../../nbs/model/03_decoding.ipynb #06feb232
+# %% ../../nbs/model/03_decoding.ipynb #f161aa21
 LogProbs = NDArray[np.float32]  # [words, tags]
 
 
@@ -38,7 +38,8 @@ def _read(network: Network, windows: Sequence[Window], parts: list[slice]) -> li
 @fast_products()
 def log_probs(network: Network, windows: Sequence[Window], name: str = "") -> list[LogProbs]:
     "The log-probabilities of the tags for each of `windows`, with dropout off."
-    budget = 2048 if network.device.type == "cpu" else 8192
+    on_cpu = 2048 if network.packs else 384  # fewer unpacked rows need less padding
+    budget = on_cpu if network.device.type == "cpu" else 8192
     order = sorted(range(len(windows)), key=lambda m: len(windows[m].pieces))
     chunk_of = dict(
         zip(order, np.cumsum([len(windows[m].pieces) for m in order]) // budget, strict=True)
