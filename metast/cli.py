@@ -314,7 +314,7 @@ def _open(file: str, options: ReadOptions, annotated: bool = True) -> Source:
         return Source("standard input", raw, options, annotated)
     return open_source(file, options, annotated)
 
-# %% ../nbs/15_cli.ipynb #98a0894e
+# %% ../nbs/15_cli.ipynb #0c9a627a
 benchmark = typer.Typer(help="Measure the methods.", no_args_is_help=True, rich_markup_mode=None)
 app.add_typer(benchmark, name="benchmark")
 _List = list[str] | None
@@ -362,7 +362,7 @@ def _benchmark_run(
     counts = [None if k == "all" else _numbers([k], "--shots")[0] for k in _each(shots, "10")]
     grid = product(_each(corpus, *ENGLISH), counts, draws, [total])
     for row in run_grid(
-        [Task(*cell) for cell in grid],
+        [Task(name, k, None if k is None else draw, whole) for name, k, draw, whole in grid],
         _each(method, "metast_plus"),
         _numbers(seed, "--seed", "0"),
         results,

@@ -122,7 +122,7 @@ def _lesson(watch: Watch) -> Iterator[str]:
         ]
         yield f"<p>{' '.join(words)}</p>"
 
-# %% ../nbs/17_report.ipynb #8986cf15
+# %% ../nbs/17_report.ipynb #de5cc8b6
 @dataclass(frozen=True)
 class Tested:
     "A test set, its tags from the first teacher and from the final model, and their comparison."
@@ -179,9 +179,10 @@ def write_report(
 ) -> Report:
     "The report of a finished run."
     counts = {part: record["inputs"][part]["count"] for part in ("labeled", "unlabeled")}
+    source = record["settings"].get("word_vectors") or record["settings"]["encoder"]
     summary = (
         f"Method {record['method']}, preset {record['preset']}, "
-        f"encoder {record['settings']['encoder']}, seed {record['seed']}; "
+        f"encoder {source}, seed {record['seed']}; "
         f"{counts['labeled']:,} labelled and {counts['unlabeled']:,} unlabelled texts."
     )
     answers = [f"On the test set, {verdict(test.gain)}."] if test else []

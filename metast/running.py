@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Spans', 'Training', 'estimate_gain', 'train', 'train_into']
 
-# %% ../nbs/21_running.ipynb #28ca9808
+# %% ../nbs/21_running.ipynb #51b0de85
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, astuple, replace
@@ -25,6 +25,7 @@ from .engine.processes import gathered, join, on_main
 from .engine.run import restore, start_run
 from .folder import Stage, differences
 from .method.algorithm import Method, schedule, stages
+from .model.bilstm import BiLSTM
 from .model.decoding import predict
 from .model.network import new_network
 from .planning import Job
@@ -33,7 +34,7 @@ from .resuming import find_start, holds_finished
 from .tagger import Tagger
 from .watching import Watch
 
-# %% ../nbs/21_running.ipynb #19e7846a
+# %% ../nbs/21_running.ipynb #345e9d3a
 def _method(job: Job) -> Method:
     return job.method if job.inputs.unlabeled else replace(job.method, weighting=None, student=None)
 
@@ -49,19 +50,21 @@ def _start(job: Job, journal: Journal) -> Watch:
     for encoder in _advisers(job):  # fail now, not after the teacher
         new_network(encoder, ["O"], settings.max_length, settings.dropout)
     run = start_run(inputs.labeled, pool, settings, job.record["seed"], job.method.build, journal)
-    digest = 0
-    for weights in run.network.model.base_model.parameters():
+    digest, source, base = (
+        0,
+        settings.word_vectors or settings.encoder,
+        run.network.model.base_model,
+    )
+    for weights in (base.words if isinstance(base, BiLSTM) else base).parameters():  # pre-trained
         digest = crc32(weights.detach().cpu().contiguous().numpy().data, digest)
     if journal.once("encoder", lambda: digest) != digest:
         raise InputError(
-            f"The weights of {settings.encoder} have changed since this run began. "
+            f"The weights of {source} have changed since this run began. "
             f"Put the old ones back, or delete {CHECKPOINT} to start again."
         )
     run.carry_weights("weights")
     notice(f"Training {name} on {len(inputs.labeled)} labelled and {len(pool)} unlabelled texts.")
-    notice(
-        f"Using the {job.record['preset']} preset, with {settings.encoder} on {run.network.device}."
-    )
+    notice(f"Using the {job.record['preset']} preset, with {source} on {run.network.device}.")
     watch = Watch(run)
     if job.method.uses_pool and not pool:
         watch.note(

@@ -265,6 +265,9 @@ def test_a_model_keeps_its_word_vectors(fit, tmp_path):
     tagger = fit("seqvat", tmp_path / "m", word_vectors=str(path), freeze_embeddings=True)
     with pytest.raises(InputError, match="is for a BiLSTM"):
         fit("vat", word_vectors=str(path))
+    with pytest.raises(InputError, match="BiLSTM, not a transformer"):
+        metast.fit(SHOTS, preset="smoke", encoder=str(tmp_path / "m"))
+    assert "v.txt" in (tmp_path / "m" / "report.html").read_text("utf-8")
     path.unlink()
     loaded = Tagger.load(tmp_path / "m", device="cpu")
     [row] = loaded.network.tokenizer("Café", add_special_tokens=False).input_ids

@@ -109,8 +109,16 @@ def test_a_grid_appends_a_row_a_run_and_skips_finished_cells(cli, data_dir, enco
         (m, s) for m in ("supervised", "metast_plus") for s in (0, 1)
     ]
     assert all(r["f1"] > 0 and r["hardware"] and r["settings"]["teacher_steps"] == 90 for r in rows)
-    cli(*run, "--method", "supervised", "--set", "teacher_lr=1e-3")
-    assert len(results.read_text().splitlines()) == 5
+    cli(
+        *run,
+        "--method",
+        "supervised",
+        "--set=teacher_lr=1e-3",
+        "--set=rounds=2",
+        "--set=device=cpu",
+    )
+    [row] = map(json.loads, results.read_text().splitlines()[4:])
+    assert list(row["changes"]) == ["encoder", "teacher_steps", "teacher_lr"]
 
 
 @pytest.mark.parametrize(

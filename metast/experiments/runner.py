@@ -126,7 +126,7 @@ def _holds(row: Row, cell: Row) -> bool:
     settings = asdict(Settings()) | row.get("settings", {})  # an earlier version had fewer
     return cell.items() <= (row | {"settings": settings}).items()
 
-# %% ../../nbs/experiments/00_runner.ipynb #49a84122
+# %% ../../nbs/experiments/00_runner.ipynb #2f750634
 def run_grid(
     tasks: Sequence[Task],
     methods: Sequence[str],
@@ -151,9 +151,13 @@ def run_grid(
             job = plan(Inputs(data.shots, data.pool, None), method, preset, None, seed, changes)
             cell = asdict(task) | {"split": split}
             cell |= {key: job.record[key] for key in ("method", "preset", "seed", "settings")}
-            cells.append((cell, job, getattr(data, split)))
+            own = task_settings(task, data, method, job.record["preset"], {})
+            usual = resolve(job.record["preset"], method, None, own, (data.shots, data.pool))[1]
+            given = {key: getattr(job.settings, key) for key in settings or {} if key != "device"}
+            changes = {key: value for key, value in given.items() if value != getattr(usual, key)}
+            cells.append((cell, changes, job, getattr(data, split)))
     append_line(results, "")
-    for cell, job, gold in cells:
+    for cell, changes, job, gold in cells:
         if row := next((row for row in finished if _holds(row, cell)), None):
             notice(f"Already in {results}: {cell['method']} on {cell['corpus']}.")
         else:
@@ -164,7 +168,7 @@ def run_grid(
                 name: round(getattr(scores, name), 2) for name in ("f1", "precision", "recall")
             }
             row |= {
-                "changes": {key: getattr(job.settings, key) for key in settings or {}},
+                "changes": changes,
                 "languages": language_scores(scores.pairs),
                 "calibration": calibration(scores.pairs),
                 "seconds": seconds,

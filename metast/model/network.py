@@ -177,12 +177,14 @@ def _load_model(source: str, config: Any, new_head: bool) -> PreTrainedModel:
     loaded: PreTrainedModel = model
     return loaded
 
-# %% ../../nbs/model/02_network.ipynb #291e7073
+# %% ../../nbs/model/02_network.ipynb #0a5bfca9
 def new_network(encoder: str, tags: Sequence[str], max_length: int, dropout: float) -> Network:
     "The pre-trained `encoder` under a random head for `tags`."
     advice = "Give the Hugging Face id or the folder of an encoder such as BERT or RoBERTa."
     with loading(f"the encoder {encoder!r}", advice):
         config = AutoConfig.from_pretrained(encoder, trust_remote_code=False)
+        if config.model_type.startswith("metast"):
+            raise ValueError("it is a BiLSTM, not a transformer")
         rates = [k for k, v in config.to_dict().items() if "dropout" in k and isinstance(v, float)]
         config.update(dict.fromkeys(rates, dropout))
         config.id2label = dict(enumerate(tags))
