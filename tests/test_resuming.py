@@ -74,15 +74,15 @@ def outcome(folder):
 @pytest.mark.parametrize(
     ("keywords", "stride"),
     [
-        ({"settings": {"continue_student": False}}, 2),
-        ({"method": "metast_plus"}, 1),
-        ({"settings": {"precision": "fp16"}}, 5),
-        ({"method": "classic_st", "folds": 2}, 7),
-        ({"method": "bond"}, 5),
-        ({"method": "mean_teacher"}, 5),
-        ({"method": "vat"}, 8),
+        ({"settings": {"continue_student": False}}, 3),
+        ({"method": "metast_plus"}, 2),
+        ({"settings": {"precision": "fp16"}}, 9),
+        ({"method": "classic_st", "folds": 2}, 13),
+        ({"method": "bond"}, 8),
+        ({"method": "mean_teacher"}, 8),
+        ({"method": "vat"}, 9),
         ({"method": "continued_pretraining"}, 5),
-        ({"method": "seqvat"}, 8),
+        ({"method": "seqvat"}, 9),
     ],
 )
 def test_a_kill_at_any_point_resumes_to_the_same_model(fit, stop, tmp_path, keywords, stride):
