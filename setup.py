@@ -20,7 +20,7 @@ setup(
     license="Apache-2.0",
     python_requires=">=" + config["min_python"],
     packages=find_packages(include=["metast", "metast.*"]),
-    package_data={"metast": ["py.typed", "data/snips/*", "data/*.csv"]},
+    package_data={"metast": ["py.typed", "data/*/*.gz", "data/*/README.md", "data/*.csv"]},
     install_requires=config["requirements"].split(),
     extras_require={
         "onnx": config["onnx_requirements"].split(),

@@ -6,6 +6,8 @@
 __all__ = ['ALL_METHODS']
 
 # %% ../nbs/22_methods.ipynb #b58a40b9
+from functools import partial
+
 from .baselines.ablations import ABLATIONS
 from .baselines.bond import BOND
 from .baselines.continued_pretraining import CONTINUED_PRETRAINING
@@ -13,6 +15,9 @@ from .baselines.mean_teacher import MEAN_TEACHER
 from .baselines.seqvat import SEQVAT
 from .baselines.soft_labels import CLASSIC_ST_SOFT
 from .baselines.vat import VAT
+from .cvt.network import drop_views, load_tagger_network
+from .cvt.rivals import STUDENTS
+from .cvt.training import train_in_turns, train_labeled
 from .method.algorithm import METHODS, Method
 from .method.plus import METAST_PLUS
 
@@ -27,4 +32,14 @@ ALL_METHODS: dict[str, Method] = {
     "continued_pretraining": CONTINUED_PRETRAINING,
     "seqvat": SEQVAT,
     **ABLATIONS,
+    "bilstm": Method(build=load_tagger_network, teacher=train_labeled),
+    **{
+        name: Method(
+            build=partial(load_tagger_network, views=name == "cvt"),
+            finish=drop_views,
+            teacher=train_labeled,
+            student=partial(train_in_turns, student=student),
+        )
+        for name, student in STUDENTS.items()
+    },
 }

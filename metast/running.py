@@ -6,31 +6,36 @@
 __all__ = ['Spans', 'Training', 'estimate_gain', 'train', 'train_into']
 
 # %% ../nbs/21_running.ipynb #51b0de85
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import asdict, astuple, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
-from zlib import crc32
-
-import torch
 
 from .data.comparison import Gain, paired_bootstrap
 from .data.example import Example, Span
-from .data.messages import InputError, is_main, notice
+from .data.messages import is_main, notice
 from .data.scores import score
-from .engine.checkpoints import CHECKPOINT, Journal, Writer, write_checkpoint
-from .engine.processes import gathered, join, on_main
+from .engine.checkpoints import Journal
+from .engine.processes import on_main
 from .engine.run import restore, start_run
-from .folder import Stage, differences
+from .folder import Stage
 from .method.algorithm import Method, schedule, stages
 from .model.bilstm import BiLSTM
 from .model.decoding import predict
 from .model.network import new_network
 from .planning import Job
 from .report import Tested, verdict, write_report
-from .resuming import find_start, holds_finished
+from metast.resuming import (
+    check_unchanged,
+    enough_memory,
+    find_start,
+    holds_finished,
+    join_run,
+    open_journal,
+    save_beside,
+    save_finished,
+)
 from .tagger import Tagger
 from .watching import Watch
 
@@ -50,18 +55,10 @@ def _start(job: Job, journal: Journal) -> Watch:
     for encoder in _advisers(job):  # fail now, not after the teacher
         new_network(encoder, ["O"], settings.max_length, settings.dropout)
     run = start_run(inputs.labeled, pool, settings, job.record["seed"], job.method.build, journal)
-    digest, source, base = (
-        0,
-        settings.word_vectors or settings.encoder,
-        run.network.model.base_model,
+    source, base = settings.word_vectors or settings.encoder, run.network.model.base_model
+    check_unchanged(
+        journal, (base.words if isinstance(base, BiLSTM) else base).parameters(), source
     )
-    for weights in (base.words if isinstance(base, BiLSTM) else base).parameters():  # pre-trained
-        digest = crc32(weights.detach().cpu().contiguous().numpy().data, digest)
-    if journal.once("encoder", lambda: digest) != digest:
-        raise InputError(
-            f"The weights of {source} have changed since this run began. "
-            f"Put the old ones back, or delete {CHECKPOINT} to start again."
-        )
     run.carry_weights("weights")
     notice(f"Training {name} on {len(inputs.labeled)} labelled and {len(pool)} unlabelled texts.")
     notice(f"Using the {job.record['preset']} preset, with {source} on {run.network.device}.")
@@ -155,38 +152,20 @@ def estimate_gain(job: Job, journal: Journal) -> Gain | None:
     return paired_bootstrap(gold, _examples(gold, before), _examples(gold, after)) if gold else None
 
 # %% ../nbs/21_running.ipynb #dbe52cf7
-@contextmanager
-def _enough_memory() -> Iterator[None]:
-    try:
-        yield
-    except torch.OutOfMemoryError:
-        raise InputError(
-            "The GPU's memory is too small for this encoder, even a sentence at a time. Close "
-            "other programs that use it, choose a smaller encoder, or --set frozen_depth=0.5."
-        ) from None
-
-
-def _join(job: Job) -> None:
-    join(job.settings.device)
-    first, *others = gathered([job.record])
-    if changed := next(filter(None, (differences(first, other, True) for other in others)), ""):
-        raise InputError(f"The processes were given different {changed}. Give all the same.")
-
-
-@_enough_memory()
+@enough_memory()
 def train(job: Job) -> Tagger:
     "Carry out `job` in memory."
-    _join(job)
+    join_run(job.record)
     estimate = estimate_gain(job, journal := Journal())
     training = Training(job, journal)
     training.advance()
     return training.tagger(estimate)
 
 
-@_enough_memory()
+@enough_memory()
 def train_into(folder: Path, jobs: Sequence[Job], overwrite: bool) -> Tagger:
     "Go on with whichever of `jobs` is in `folder`, or else start the first, and save the model."
-    _join(jobs[0])
+    join_run(jobs[0].record)
     start = on_main(lambda: find_start(folder, [job.record for job in jobs], overwrite))
     job = jobs[start.choice]
     if start.finished:
@@ -194,19 +173,8 @@ def train_into(folder: Path, jobs: Sequence[Job], overwrite: bool) -> Tagger:
         return Tagger.load(folder, device=job.settings.device)
     steps = sum(count for _, count, _ in schedule(_method(job), job.settings))
     steps += len(_advisers(job)) * job.settings.teacher_steps
-    writer = Writer(folder, job.record)
-    writer.written = start.entries is not None
-    journal = Journal(start.entries, writer if is_main() else None, steps * (1 + len(job.folds)))
+    journal, writer = open_journal(folder, job.record, start, steps * (1 + len(job.folds)))
     del start
-    if journal.steps:
-        notice(f"Resuming from {folder / CHECKPOINT}, {journal.seconds:.0f} s into the run.")
-
-    def save(tagger: Tagger) -> None:
-        writer.wait()
-        if not writer.written:  # an empty one marks the folder as ours if saving is cut short
-            write_checkpoint(folder, job.record, {})
-        tagger.save(folder, overwrite=True)
-
     training = None
     try:
         estimate = estimate_gain(job, journal)
@@ -221,13 +189,14 @@ def train_into(folder: Path, jobs: Sequence[Job], overwrite: bool) -> Tagger:
         ):
             last = training.history[training.watch.sound].name
             training.watch.note(f"Training was interrupted, so the model is {last}.")
-            save(training.tagger(estimate, finished=False))
+            save_beside(
+                writer, partial(training.tagger(estimate, finished=False).save, overwrite=True)
+            )
             notice(f"Saved it in {folder}. The same command resumes the run.")
         raise
     finally:
         writer.wait()
     tagger = training.tagger(estimate)
-    on_main(lambda: save(tagger))
-    on_main(lambda: (folder / CHECKPOINT).unlink(missing_ok=True))
+    save_finished(writer, partial(tagger.save, overwrite=True))
     notice(f"Saved the model in {folder}, with report.html.")
     return tagger

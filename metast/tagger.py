@@ -6,24 +6,23 @@
 __all__ = ['Tagger']
 
 # %% ../nbs/13_tagger.ipynb #05e00a4a
-import json
 import os
 from collections.abc import Callable, Iterable
 from copy import deepcopy
-from dataclasses import asdict, replace
+from dataclasses import replace
 from html import escape
 from numbers import Integral
 from pathlib import Path
 from typing import Any, Self, Unpack
 
+from .cvt.network import HeadsConfig, HeadsNetwork
 from .data.evaluation import Evaluation, evaluation
 from .data.example import Example
 from .data.messages import InputError, check_name
 from .data.reading import as_examples
 from .data.source import ReadOptions
-from .data.staging import staged
 from .engine.precision import pick_device, pick_precision
-from .folder import Stage, check_destination, read_record
+from .folder import Stage, read_record, saving
 from .inputs import check_score, gold_examples
 from .model.bilstm import BiLSTMConfig
 from .model.crf_tagger import CRFNetwork
@@ -77,7 +76,7 @@ def _card(record: dict[str, Any], types: list[str], stock: bool) -> str:
     )
 
 # %% ../nbs/13_tagger.ipynb #234ab5a9
-_OWN_NETWORKS = {BiLSTMConfig.model_type: CRFNetwork}
+_OWN_NETWORKS = {BiLSTMConfig.model_type: CRFNetwork, HeadsConfig.model_type: HeadsNetwork}
 
 
 def _listed(texts: Iterable[str | Example], name: str) -> list[Example]:
@@ -132,7 +131,7 @@ class Tagger:
     ) -> None:
         "Write a folder for serving with ONNX Runtime. `precision` is `int8` or `fp32`."
         check_name("--precision", precision, ["int8", "fp32"])
-        if isinstance(self.network, CRFNetwork):
+        if type(self.network) in _OWN_NETWORKS.values():
             raise InputError("A BiLSTM cannot be exported to ONNX. Train with another method.")
         require_onnx("onnx", "onnxruntime", "onnxscript")
         if self.record.get("onnx"):
@@ -153,30 +152,26 @@ class Tagger:
         overwrite: bool,
         weights: Callable[[Path], None],
     ) -> None:
-        folder = Path(folder).expanduser()
-        check_destination(folder, record, overwrite)
-        history = {"stages": [asdict(stage) for stage in self.history]}
-        stock = not (record.get("onnx") or isinstance(self.network, CRFNetwork))
-        files = {
-            "metast.json": json.dumps(record, indent=2) + "\n",
-            "history.json": json.dumps(history, indent=2) + "\n",
-            "README.md": _card(record, self.labels, stock),
-        }
-        if self.report:
-            files["report.html"] = self.report.html
-        with staged(folder, last="metast.json") as scratch, quiet_transformers():
+        stock = not (record.get("onnx") or type(self.network) in _OWN_NETWORKS.values())
+        with (
+            saving(Path(folder).expanduser(), record, self.history, overwrite) as scratch,
+            quiet_transformers(),
+        ):
             weights(scratch)
             self.network.tokenizer.save_pretrained(scratch)
-            for name, text in files.items():
-                (scratch / name).write_text(text, encoding="utf-8")
-        if not self.report:  # one left there describes another model
-            (folder / "report.html").unlink(missing_ok=True)
+            (scratch / "README.md").write_text(_card(record, self.labels, stock), encoding="utf-8")
+            if self.report:
+                (scratch / "report.html").write_text(self.report.html, encoding="utf-8")
 
     @classmethod
     def load(cls, folder: str | Path, *, device: str = "auto") -> Self:
         "The model saved in `folder`, on the GPU if there is one."
         folder, place = Path(folder).expanduser(), pick_device(device)
         record, history = read_record(folder)
+        if "tasks" in record:
+            raise InputError(
+                f"{folder} is from `metast cvt train`. Use `metast cvt`, or CVTModel.load."
+            )
         if not record.get("onnx"):
             network = saved_network(folder, record["settings"]["max_length"], _OWN_NETWORKS)
             network.to(place).compute = pick_precision(place)

@@ -11,6 +11,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers, processors, trainers
 
 import metast
 from metast.cli import main
+from metast.engine.checkpoints import Journal
 from metast.engine.run import start_run
 from metast.presets import resolve
 
@@ -174,3 +175,25 @@ def cli(capsys):
         return stop.value.code, *capsys.readouterr()
 
     return run
+
+
+class Killed(BaseException):
+    pass
+
+
+@pytest.fixture
+def stop(monkeypatch):
+    """Checkpoint at every chance, and raise `stop.error` after the `stop.at`th of them."""
+
+    def offer(journal):
+        real(journal)
+        if journal.writer:
+            journal.writer.wait()
+        offer.count += 1
+        if offer.count == offer.at:
+            raise offer.error
+
+    real, offer.count, offer.at, offer.error = Journal.offer, 0, None, Killed
+    monkeypatch.setattr(Journal, "due", lambda journal, writer: True)
+    monkeypatch.setattr(Journal, "offer", offer)
+    return offer

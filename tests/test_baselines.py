@@ -47,7 +47,8 @@ def fit(encoders):
 @pytest.mark.parametrize("method", ALL_METHODS)
 def test_each_method_trains_saves_loads_and_tags(fit, cli, method, device, tmp_path):
     tagger = fit(method, tmp_path / "m", device=device)
-    assert tagger.history[-1].name.startswith("teacher" if method == "supervised" else "student")
+    labels_only = method in ("supervised", "bilstm")
+    assert tagger.history[-1].name.startswith("teacher" if labels_only else "student")
     assert tagger.evaluate(TEST).f1 > 90
     assert Tagger.load(tmp_path / "m", device=device).predict(TEST) == tagger.predict(TEST)
     (tmp_path / "a.txt").write_text("fly to New York on Friday\n")
@@ -56,8 +57,8 @@ def test_each_method_trains_saves_loads_and_tags(fit, cli, method, device, tmp_p
 
 
 def test_no_two_methods_give_the_same_model(fit):
-    heads = [fit(m, teacher_steps=12).network.model.classifier.weight for m in ALL_METHODS]
-    assert len({head.detach().numpy().tobytes() for head in heads}) == len(ALL_METHODS)
+    last = [[*fit(m, teacher_steps=12).network.parameters()][-1] for m in ALL_METHODS]
+    assert len({p.detach().numpy().tobytes() for p in last}) == len(ALL_METHODS)
 
 
 @pytest.mark.parametrize("method", ["vat", "mean_teacher", "continued_pretraining", "seqvat"])

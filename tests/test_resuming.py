@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from conftest import toy_corpus
+from conftest import Killed, toy_corpus
 
 import metast
 from metast import InputError, Tagger
@@ -24,10 +24,6 @@ SHOTS, POOL, TEST = toy_corpus(24), toy_corpus(40, seed=1), toy_corpus(12, seed=
 SHORT = {"device": "cpu", "teacher_steps": 4, "finetune_steps": 2, "student_steps": 5}
 
 
-class Killed(BaseException):
-    pass
-
-
 @pytest.fixture
 def fit(encoders, tmp_path):
     def run(out="model", labeled=SHOTS, settings=None, **keywords):
@@ -36,24 +32,6 @@ def fit(encoders, tmp_path):
         return metast.fit(labeled, POOL, out=tmp_path / out, settings=settings, **keywords)
 
     return run
-
-
-@pytest.fixture
-def stop(monkeypatch):
-    """Checkpoint at every chance, and raise `stop.error` after the `stop.at`th of them."""
-
-    def offer(journal):
-        real(journal)
-        if journal.writer:
-            journal.writer.wait()
-        offer.count += 1
-        if offer.count == offer.at:
-            raise offer.error
-
-    real, offer.count, offer.at, offer.error = Journal.offer, 0, None, Killed
-    monkeypatch.setattr(Journal, "due", lambda journal, writer: True)
-    monkeypatch.setattr(Journal, "offer", offer)
-    return offer
 
 
 def interrupt(fit, stop, at, error=Killed, **keywords):
@@ -83,6 +61,8 @@ def outcome(folder):
         ({"method": "vat"}, 9),
         ({"method": "continued_pretraining"}, 5),
         ({"method": "seqvat"}, 9),
+        ({"method": "cvt"}, 5),
+        ({"method": "bilstm_word_dropout"}, 9),
     ],
 )
 def test_a_kill_at_any_point_resumes_to_the_same_model(fit, stop, tmp_path, keywords, stride):

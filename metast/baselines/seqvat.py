@@ -8,7 +8,6 @@ __all__ = ['SEQVAT', 'load_crf_network', 'path_loss', 'train_crf', 'outcomes', '
 # %% ../../nbs/baselines/06_seqvat.ipynb #51f49b7a
 from collections.abc import Sequence
 from functools import partial
-from pathlib import Path
 
 import torch
 from torch import Tensor
@@ -16,23 +15,20 @@ from torch import Tensor
 from .consistency import count_words, train_consistent
 from ..engine.loop import Loss, draws, optimise
 from ..engine.precision import pick_device
-from ..engine.run import Run
+from ..engine.run import Run, load_vectors, lstm_sizes
 from ..engine.settings import Settings
 from ..method.algorithm import Method
 from ..model.batches import Batch
 from ..model.crf_tagger import CRFNetwork, new_crf_network
 from ..model.network import Network, dropout_off
 from ..model.perturbations import adversarial_offsets, perturbed
-from ..model.word_vectors import encoder_vectors, file_vectors
 
 # %% ../../nbs/baselines/06_seqvat.ipynb #87088cbe
 def load_crf_network(tags: Sequence[str], settings: Settings) -> Network:
     "A new BiLSTM-CRF on its device."
-    device, file = pick_device(settings.device), settings.word_vectors
-    vectors = file_vectors(Path(file).expanduser()) if file else encoder_vectors(settings.encoder)
-    names = "character_filters", "lstm_size", "lstm_top_size", "lstm_projection", "dropout"
+    device = pick_device(settings.device)
     network = new_crf_network(
-        vectors, tags, settings.max_length, **{k: getattr(settings, k) for k in names}
+        load_vectors(settings), tags, settings.max_length, **lstm_sizes(settings)
     )
     network.model.encoder.words.requires_grad_(not settings.freeze_embeddings)
     return network.to(device)

@@ -70,7 +70,15 @@ class Settings:
     perturbation: float = 0.4  # ε of vat and seqvat, for a sentence's word vectors
     best_paths: int = 3  # k of seqvat
 
+    # Read by cvt and its baselines, which also take average_decay and perturbation
+    head_size: int = 512  # the hidden layer of each prediction module
+    batch_words: int = 1500  # in a batch, labelled or not
+    student_dropout: float = 0.2  # on unlabelled text
+    word_dropout: float = 0.1  # the share of words that bilstm_word_dropout removes
+    beam_width: int = 5  # of translation
+
     # The optimiser
+    optimiser: str = "adam"  # or sgd, with the momentum and schedule of the CVT paper
     warmup_steps: int = 20
     weight_decay: float = 5e-6
     max_grad_norm: float = 1.0
@@ -81,6 +89,7 @@ class Settings:
 
     def __post_init__(self) -> None:
         check_name("precision", self.precision, ["auto", "fp32", "bf16", "fp16"])
+        check_name("optimiser", self.optimiser, ["adam", "sgd"])
         for field in fields(self):
             if field.type in (int, float):
                 _check_range(field.name, getattr(self, field.name))
@@ -88,11 +97,12 @@ class Settings:
 # %% ../../nbs/engine/00_settings.ipynb #13aff8dc
 def _check_range(name: str, value: float) -> None:
     may_be_zero = {"finetune_steps", "gold_batch", "warmup_steps", "weight_decay"}
+    shares = {"frozen_depth", "mask_rate", "confidence_threshold", "average_decay"}
     if name == "max_length":
         sound, wanted = value >= 8, "at least 8"
     elif name == "unlabeled_share":
         sound, wanted = 0 < value <= 1, "above 0 and at most 1"
-    elif name in ("dropout", "frozen_depth", "mask_rate", "confidence_threshold", "average_decay"):
+    elif name in shares or name.endswith("dropout"):
         sound, wanted = 0 <= value < 1, "at least 0 and below 1"
     elif name in may_be_zero:
         sound, wanted = 0 <= value < math.inf, "zero or more"

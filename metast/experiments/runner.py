@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['Row', 'PAPER_ROWS', 'MULTILINGUAL', 'read_results', 'append_line', 'markdown_table', 'calibration', 'hardware',
-           'task_settings', 'language_scores', 'run_grid']
+           'task_settings', 'language_scores', 'holds', 'run_grid']
 
 # %% ../../nbs/experiments/00_runner.ipynb #1729b86c
 import json
@@ -32,12 +32,12 @@ from ..presets import PAPER_ON_SNIPS, resolve
 Row = dict[str, Any]
 
 
-def read_results(path: Path) -> list[Row]:
-    "The rows of a results file, or none if it does not exist yet."
+def read_results(path: Path, field: str = "f1") -> list[Row]:
+    "The rows of a results file, which all have `field`, or none if it does not exist yet."
     try:
         lines = path.read_bytes().splitlines() if path.exists() else []
         rows = [json.loads(line) for line in lines if line.strip()]
-        if all(isinstance(row, dict) and "f1" in row for row in rows):
+        if all(isinstance(row, dict) and field in row for row in rows):
             return rows
     except (OSError, ValueError) as error:
         raise InputError(
@@ -122,7 +122,8 @@ def language_scores(pairs: Sequence[tuple[Example, Example]]) -> dict[str, float
     return f1 if len(f1) > 1 else {}
 
 
-def _holds(row: Row, cell: Row) -> bool:
+def holds(row: Row, cell: Row) -> bool:
+    "Whether `row` is the result of the run `cell`."
     settings = asdict(Settings()) | row.get("settings", {})  # an earlier version had fewer
     return cell.items() <= (row | {"settings": settings}).items()
 
@@ -158,7 +159,7 @@ def run_grid(
             cells.append((cell, changes, job, getattr(data, split)))
     append_line(results, "")
     for cell, changes, job, gold in cells:
-        if row := next((row for row in finished if _holds(row, cell)), None):
+        if row := next((row for row in finished if holds(row, cell)), None):
             notice(f"Already in {results}: {cell['method']} on {cell['corpus']}.")
         else:
             started = time.perf_counter()
