@@ -23,12 +23,16 @@ website:
         contents: method/*
       - section: Baselines
         contents: baselines/*
+      - section: Cross-View Training
+        contents: cvt/*
       - section: Experiments
         contents: experiments/*
       - section: Reference
         contents:
           - 14_training.ipynb
           - 13_tagger.ipynb
+          - 24_fit_cvt.ipynb
+          - 23_cvt_model.ipynb
           - 15_cli.ipynb
           - 22_methods.ipynb
           - reference/formats.ipynb
@@ -41,7 +45,10 @@ website:
           - 12_inputs.ipynb
           - 20_planning.ipynb
           - 21_running.ipynb
+          - 25_cvt_running.ipynb
           - reference/developing.ipynb
+      - section: Commands
+        contents: commands/*
       - section: Data
         contents: data/**
       - section: Model
