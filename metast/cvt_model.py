@@ -49,7 +49,7 @@ class CVTModel:
     def __repr__(self) -> str:
         return f"CVTModel(method={self.record['method']!r}, tasks={list(self.tasks)})"
 
-    def task(self, name: str) -> Task:
+    def _task(self, name: str) -> Task:
         "The task called `name`, which may be written with its kind."
         name = next((n for n, kind in self.tasks.items() if name == f"{n}:{kind}"), name)
         check_name("task", name, self.tasks)
@@ -68,7 +68,7 @@ class CVTModel:
         if not isinstance(tasks, Mapping):
             raise InputError("Name each file's task, as in evaluate({'pos': 'test.conllu'}).")
         gold = {
-            (t := self.task(name)): read_sentences(data, t.kind, options)
+            (t := self._task(name)): read_sentences(data, t, options)
             for name, data in tasks.items()
         }
         return {
@@ -97,7 +97,10 @@ class CVTModel:
         folder, place = Path(folder).expanduser(), pick_device(device)
         record, history = read_record(folder)
         if "tasks" not in record:
-            raise InputError(f"{folder} is from `metast train`. Use `metast tag`, or Tagger.load.")
+            raise InputError(
+                f"{folder} is a tagger from `metast train`, and this needs a model from "
+                "`metast cvt train`. Use `metast tag`, or Tagger.load, for a tagger."
+            )
         network = saved_network(
             folder, record["settings"]["max_length"], {HeadsConfig.model_type: TaskNetwork}
         )

@@ -23,10 +23,10 @@ from .data.messages import InputError, notice
 from .data.sentences import Sentence, Task
 from .engine.checkpoints import Journal
 from .engine.processes import on_main
-from .engine.settings import Settings, override
+from .engine.settings import Settings
 from .folder import Stage, fingerprint
 from .planning import check_seed, new_record, thinned
-from .presets import resolve
+from .presets import resolve_tasks
 from metast.resuming import (
     check_unchanged,
     checksum,
@@ -49,6 +49,16 @@ class TasksJob:
     record: dict[str, Any]  # what metast.json will say
 
 
+_ENCODERS_OWN = [
+    "encoder",
+    "word_vectors",
+    "character_filters",
+    "lstm_size",
+    "lstm_top_size",
+    "lstm_projection",
+]
+
+
 def plan_tasks(
     corpora: Mapping[Task, Sequence[Sentence]],
     pool: Sequence[Example],
@@ -62,15 +72,14 @@ def plan_tasks(
     "Settle everything about a run."
     check_seed(seed)
     method = "bilstm" if method in STUDENTS and (frozen or not pool) else method
-    preset, settings = resolve(preset, method, encoder, changes)
+    if frozen:
+        if fixed := [name for name in _ENCODERS_OWN if name in changes]:
+            raise InputError(f"--frozen brings its own encoder. Leave out the setting {fixed[0]}.")
+        changes = {**changes, **{name: frozen.record["settings"][name] for name in _ENCODERS_OWN}}
+    preset, settings = resolve_tasks(preset, method, encoder, changes, len(corpora))
     if "elmo" in method and settings.word_vectors:
         raise InputError(
             f"{method} takes its word vectors from the encoder. Leave out word_vectors."
-        )
-    if preset in ("laptop", "gpu"):
-        names = {"teacher_steps", "student_steps"} - set(changes)
-        settings = override(
-            settings, {k: round(getattr(settings, k) * len(corpora) ** 0.5) for k in names}
         )
     pool = thinned(pool, settings.unlabeled_share, seed)
     labeled = [

@@ -13,13 +13,13 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from .data.archive import spool
 from .data.example import Example
-from .data.messages import InputError, check_name
+from .data.messages import InputError, check_name, notice
 from .data.sentences import Sentence, Task, from_example, task_called
 from .data.source import ReadOptions
 from .data.streaming import stream_texts
 from .data.task_files import read_sentences
 from .inputs import naming_pool_flags
-from .presets import CVT_METHODS
+from .presets import CVT_METHODS, LABELS_ONLY
 
 if TYPE_CHECKING:  # it imports torch, which a mistake in the input should not have to wait for
     from metast.cvt_model import CVTModel
@@ -31,7 +31,7 @@ def _corpora(tasks: Mapping[str, Any], options: ReadOptions) -> dict[Task, list[
     named = {task_called(name): data for name, data in tasks.items()}
     if len({task.name for task in named}) < len(tasks):
         raise InputError("Two tasks have the same name. Rename one, as in NAME:KIND.")
-    corpora = {task: read_sentences(data, task.kind, options) for task, data in named.items()}
+    corpora = {task: read_sentences(data, task, options) for task, data in named.items()}
     for task, sentences in corpora.items():
         if task.kind == "spans" and {tag for s in sentences for tag in s.labels or []} == {"O"}:
             raise InputError(f"The data of {task.name} has no span, so there is nothing to learn.")
@@ -77,10 +77,14 @@ def fit_cvt(
         [] if unlabeled is None else unlabeled,
         {**options, "format": unlabeled_format, "encoding": unlabeled_encoding},
     )
+    if not pool and method not in LABELS_ONLY and frozen is None:
+        notice(f"There is no unlabelled text for {method} to learn from, so this run is bilstm.")
     encoder = None if encoder is None else os.fspath(encoder)
     from metast.cvt_model import CVTModel
     from metast.cvt_running import plan_tasks, train_tasks
 
+    if not isinstance(frozen, CVTModel | str | os.PathLike | None):
+        raise InputError("frozen takes a CVTModel, or the folder of one.")
     source = (
         frozen
         if frozen is None or isinstance(frozen, CVTModel)

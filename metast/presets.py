@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['PRESETS', 'OWN_SETTINGS', 'BUDGETS', 'PAPER_ON_SNIPS', 'LABELS_ONLY', 'CVT_METHODS', 'CVT_PRESETS', 'scaled',
-           'resolve', 'book_settings']
+           'resolve', 'resolve_tasks', 'book_settings']
 
 # %% ../nbs/10_presets.ipynb #19c71bdb
 import os
@@ -208,6 +208,15 @@ def resolve(
     if data and preset in ("laptop", "gpu"):
         settings = scaled(settings, *data)
     return preset, override(settings, changes)
+
+
+def resolve_tasks(
+    preset: str, method: str, encoder: str | None, changes: Mapping[str, object], tasks: int
+) -> tuple[str, Settings]:
+    "The same for a network with so many `tasks`, whose steps grow with their square root."
+    preset, settings = resolve(preset, method, encoder, changes)
+    names = {"teacher_steps", "student_steps"} - set(changes) if preset in ("laptop", "gpu") else ()
+    return preset, override(settings, {k: round(getattr(settings, k) * tasks**0.5) for k in names})
 
 # %% ../nbs/10_presets.ipynb #eaf27566
 def book_settings(method: str = "metast") -> Settings:

@@ -82,7 +82,8 @@ def enough_memory() -> Iterator[None]:
     except torch.OutOfMemoryError:
         raise InputError(
             "The GPU's memory is too small for this encoder, even a sentence at a time. Close "
-            "other programs that use it, choose a smaller encoder, or --set frozen_depth=0.5."
+            "other programs that use it, or choose a smaller one. With a transformer, "
+            "you can also --set frozen_depth=0.5."
         ) from None
 
 

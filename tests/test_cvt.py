@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from functools import partial
 from itertools import product
 
 import numpy as np
@@ -239,9 +240,10 @@ def test_a_pass_of_buckets_holds_each_sentence_once(seed):
         Window(*[np.zeros(n)] * 3)
         for n in rng.integers(1, rng.integers(2, 40), rng.integers(1, 30))
     ]
-    batch_at, seen, step = bucketed(windows, rng.integers(1, 60), seed), [], 0
+    batch_at, seen, step = bucketed(windows, words := rng.integers(1, 60), seed), [], 0
     while len(seen) < len(windows):
-        assert batch_at(step)
+        lengths = [len(window.firsts) for window in batch_at(step)]
+        assert len(lengths) == 1 or len(lengths) * max(lengths) <= 1.2 * words
         seen, step = seen + batch_at(step), step + 1
     assert sorted(map(id, seen)) == sorted(map(id, windows))
 
@@ -271,7 +273,7 @@ def test_the_tree_decoder_matches_enumeration(words):
 def test_an_untrained_parser_gives_trees(start):
     run = start("parse")[0]
     found = annotate(run.network, [Sentence(["to"] * n) for n in (1, 2, 7, 60)])["parse"]
-    metast.data.task_files.read_sentences(found, "tree", {})  # refuses a cycle
+    metast.data.task_files.read_sentences(found, task_called("parse"), {})  # refuses a cycle
     assert all(
         [r for u, r in zip(s.heads, s.labels, strict=True) if not u] == ["root"] for s in found
     )
@@ -280,7 +282,7 @@ def test_an_untrained_parser_gives_trees(start):
 
 @torch.no_grad()
 def test_beam_search_matches_enumeration_by_the_training_loss(start):
-    data = {"translate": [Sentence(["to"], translation="a b")]}
+    data = {"translate": [Sentence(["to", "to"], translation="a b")]}
     network = start(data=data, beam_width=255)[0].network
     [head] = network.heads
     words = read(network, "fly", "jazz", "Oslo", "now")  # each may have seven words
@@ -355,6 +357,9 @@ def test_a_frozen_encoder_takes_a_new_head(fit, tmp_path):
     )
     assert all(before[name].equal(after[name]) for name in before)
     assert model.tasks == {"ner": "spans"} and model.evaluate({"ner": SPANS})["ner"]["f1"] > 80
+    assert model.record["settings"]["encoder"] == source.record["settings"]["encoder"]
+    with pytest.raises(InputError, match="Leave out the setting lstm_size"):
+        fit({"ner": SPANS}, frozen=model, settings={"lstm_size": 8})
     with pytest.raises(InputError, match="different frozen"):
         fit({"ner": SPANS}, frozen=model, out=tmp_path / "b", steps=150)
 
@@ -468,3 +473,14 @@ def test_cvts_first_teacher_is_bilstm_with_fewer_steps(encoders):
     assert plain.history[0].test_f1 == full.history[0].test_f1
     with pytest.raises(InputError, match="cannot be exported"):
         full.export_onnx("unused")
+
+
+def test_a_translation_may_run_as_long_as_those_it_learnt_from(fit):
+    data = {"translate": [Sentence(["thanks"], translation="どうもありがとうございました。")]}
+    assert fit(data, None, steps=80).predict(["thanks"]) == data
+
+
+def test_a_mistyped_keyword_is_refused(fit):
+    for train in partial(fit, DATA), partial(metast.fit, toy_corpus(8)):
+        with pytest.raises(InputError, match="Unknown option 'unlabelled'"):
+            train(unlabelled=POOL)

@@ -7,14 +7,15 @@ import pytest
 
 from metast import InputError, Sentence
 from metast.data import task_corpora
-from metast.data.sentences import Task, spaced_words
+from metast.data.sentences import Task, spaced_words, task_called
 from metast.data.task_files import read_sentences
+from metast.data.task_scores import task_scores
 from metast.data.treebanks import write_conllu
 
 TREES = (
     "# text = Dogs bark\n1\tDogs\t_\tNOUN\t_\t_\t2\tnsubj\t_\t_\n"
     "2\tbark\t_\tVERB\t_\t_\t0\troot\t_\t_\n\n"
-    "1-2\tGo'n\t_\t_\t_\t_\t_\t_\t_\t_\n1\tGo\t_\t_\tVB\t_\t0\troot\t_\tSpaceAfter=No\n"
+    "1-2\tGo'n\t_\t_\t_\t_\t_\t_\t_\t_\n1\tGo\t_\tVB\t_\t_\t0\troot\t_\tSpaceAfter=No\n"
     "1.1\tit\t_\t_\t_\t_\t_\t_\t_\t_\n2\t#\t_\tSYM\t_\t_\t1\tdep\t_\t_\n\n"
 )
 TAGGED = [Sentence(["Dogs", "bark"], ["NOUN", "VERB"]), Sentence(["Go", "#"], ["VB", "SYM"])]
@@ -23,6 +24,25 @@ PAIRS = [
     Sentence(["I", "ca", "n't", "."], translation="Tôi không thể."),
 ]
 CLEAN = [
+    (
+        "tags",
+        "a.tsv",
+        "id\tword\ttag\n# newpar\n1\tDogs\tNOUN\n2\tbark\tVERB\n\n"
+        "1-2\tGo#\t_\n1\tGo\tVB\n2\t#\tSYM\n",
+        TAGGED,
+    ),
+    (
+        "translation",
+        "a.tsv",
+        '\ten\tvi\n0\tSay "hi".\tNói "chào".\n1\tI can\'t.\tTôi không thể.\n',
+        PAIRS,
+    ),
+    (
+        "translation",
+        "a.tsv",
+        '7\tSay "hi".\t8\tNói "chào".\n9\tI can\'t.\t10\tTôi không thể.\n',
+        PAIRS,
+    ),
     (
         "tree",
         "a.conllu",
@@ -64,7 +84,7 @@ SAVED = {
 @pytest.mark.parametrize(("kind", "name", "text", "expected"), CLEAN)
 def test_files_as_they_are_saved(tmp_path, saved, kind, name, text, expected):
     (tmp_path / name).write_bytes(SAVED[saved](text))
-    assert read_sentences(tmp_path / name, kind, {}) == expected
+    assert read_sentences(tmp_path / name, Task("x", kind), {}) == expected
 
 
 @pytest.mark.parametrize(
@@ -102,7 +122,7 @@ def test_the_sides_of_a_parallel_corpus_must_match(tmp_path):
     def read(source, target):
         (tmp_path / "a.en").write_text(source)
         (tmp_path / "a.vi").write_text(target)
-        return read_sentences((tmp_path / "a.en", tmp_path / "a.vi"), "translation", {})
+        return read_sentences((tmp_path / "a.en", tmp_path / "a.vi"), task_called("translate"), {})
 
     assert len(read("a\n\nb\n", "x\n\ny\n\n")) == 2
     with pytest.raises(InputError, match=r"a.vi, line 2: .* of .*a.en. They have 2 and 1 lines"):
@@ -174,3 +194,21 @@ def test_the_views_are_timed(cli):
     assert row["parse"]["ratio"] == pytest.approx(
         row["parse"]["unlabeled_ms"] / row["parse"]["labeled_ms"], abs=0.01
     )
+
+
+def test_written_tags_read_back_under_their_tasks_names(tmp_path):
+    words = ["New", "York"]
+    tags = {"ccg": ["n|n", "n"], "pos": ["X", "Y"], "ner": ["B-a", "I-a"], "chunk": ["O", "B-b"]}
+    answers = {task_called(name): Sentence(words, labels) for name, labels in tags.items()}
+    (tmp_path / "a.conllu").write_text(write_conllu(Sentence(words), answers))
+    for task, answer in answers.items():
+        assert read_sentences(tmp_path / "a.conllu", task, {"format": "conll"}) == [answer]
+
+
+def test_scores_in_other_conventions():
+    pair = [Sentence(["thanks"], translation="どうもありがとうございました。")]
+    assert task_scores("translation", pair, pair)["bleu"] == pytest.approx(100)
+    gold, found = (
+        Sentence(["``", "-LRB-", "go"], ["p", "p", "r"], h) for h in ([3, 3, 0], [2, 1, 0])
+    )
+    assert task_scores("tree", [gold], [found])["uas"] == 100

@@ -40,7 +40,7 @@ from metast.commands.options import (
 )
 from ..cvt_training import fit_cvt
 from ..data.messages import InputError, check_name
-from ..data.sentences import TASKS, Sentence
+from ..data.sentences import TASKS, Sentence, Task
 from ..data.task_files import read_sentences
 from ..data.treebanks import write_conllu
 from ..folder import read_record
@@ -139,11 +139,15 @@ def _predict(
     from metast.cvt_model import CVTModel
 
     loaded = CVTModel.load(model, device=device)
-    found = {loaded.task(name): answers for name, answers in loaded.predict(sentences).items()}
+    found = {
+        Task(name, loaded.tasks[name]): answers
+        for name, answers in loaded.predict(sentences).items()
+    }
     for m, sentence in enumerate(sentences):
         if to == "jsonl":
             plain = {task.name: _plain(answers[m]) for task, answers in found.items()}
-            print(json.dumps({"words": sentence.words, **plain}, ensure_ascii=False))
+            plain |= {"meta": sentence.meta} if sentence.meta else {}
+            print(json.dumps({"words": sentence.words, **plain}, ensure_ascii=False, default=str))
         elif sentence.words:
             print(write_conllu(sentence, {task: answers[m] for task, answers in found.items()}))
 

@@ -48,7 +48,9 @@ def _head(task: dict[str, Any], shape: Shape, config: HeadsConfig) -> Head:
     if task["kind"] == "tree":
         return Parser(shape, len(task["labels"]), task["roots"], config.dropout)
     if task["kind"] == "translation":
-        return Translator(shape, len(task["labels"]), config.beam_width, config.dropout)
+        return Translator(
+            shape, len(task["labels"]), task["stretch"], config.beam_width, config.dropout
+        )
     return TagHead(shape, len(task["labels"]))
 
 

@@ -9,7 +9,7 @@ __all__ = ['Entry', 'describe', 'numbered', 'named', 'TaskNetwork', 'start_tasks
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import groupby
+from math import ceil
 from typing import Any
 
 import numpy as np
@@ -25,6 +25,7 @@ from ..data.example import Example
 from ..data.messages import progress
 from ..data.sentences import Sentence, Task, spaced_words
 from ..data.tags import tag_names, tag_runs
+from ..engine.buckets import cut_points
 from ..engine.checkpoints import Journal
 from ..engine.run import Run, run_on
 from ..engine.settings import Settings
@@ -43,12 +44,9 @@ def describe(task: Task, sentences: Sequence[Sentence]) -> Entry:
     "The name, the kind and the labels of `task`."
     entry: Entry = {"name": task.name, "kind": task.kind}
     if task.kind == "translation":
-        return entry | {
-            "labels": [
-                "",
-                *sorted({w for s in sentences for w in spaced_words(s.translation or "")}),
-            ]
-        }
+        words = [word for s in sentences for word in spaced_words(s.translation or "")]
+        stretch = max(2, ceil(1.5 * len(words) / sum(len(s.words) for s in sentences)))
+        return entry | {"labels": ["", *sorted(set(words))], "stretch": stretch}
     if task.kind == "spans":
         return entry | {
             "labels": tag_names(t for s in sentences for *_, t in tag_runs(s.labels or []))
@@ -87,7 +85,7 @@ def named(entry: Entry, sentence: Sentence, answer: Ids) -> Sentence:
     heads, classes = np.divmod(answer, len(entry["labels"]))
     labels, bare = (
         [entry["labels"][n] for n in classes],
-        Sentence(sentence.words, lines=sentence.lines),
+        replace(sentence, labels=None, heads=None, translation=None),
     )
     if entry["kind"] == "translation":
         return replace(bare, translation="".join(labels).strip())
@@ -180,14 +178,12 @@ def annotate(
     order = sorted(
         (m for m, s in enumerate(sentences) if s.words), key=lambda m: len(sentences[m].words)
     )
-    chunk_of = dict(
-        zip(order, np.cumsum([len(sentences[m].words) for m in order]) // 1000, strict=True)
+    chunks = np.split(
+        np.array(order, int), cut_points((len(sentences[m].words) for m in order), 1000)
     )
     found = dict.fromkeys(range(len(sentences)), (np.zeros(0, int),) * len(wanted))
     with dropout_off(network):
-        for chunk in progress(
-            [list(c) for _, c in groupby(order, chunk_of.get)], "predicting", "batch"
-        ):
+        for chunk in progress(chunks if order else [], "predicting", "batch"):
             read = partial(
                 _answers, network, wanted, network.windows([sentences[m] for m in chunk])
             )

@@ -59,9 +59,11 @@ class Pair(Window):
 class Translator(Head):
     "A sentence in another language. Targets are [sentences, t] words that close with `END`."
 
-    def __init__(self, shape: Shape, vocabulary: int, beam_width: int, dropout: float):
+    def __init__(
+        self, shape: Shape, vocabulary: int, stretch: int, beam_width: int, dropout: float
+    ):
         super().__init__()
-        self.beam_width = beam_width
+        self.stretch, self.beam_width = stretch, beam_width
         self.embed = nn.Sequential(nn.Embedding(vocabulary, shape.hidden), QuickDropout(dropout))
         self.start = nn.Linear(shape.whole, 2 * shape.hidden)
         self.lstm = nn.LSTM(shape.hidden, shape.hidden, batch_first=True)
@@ -120,4 +122,6 @@ class Translator(Head):
             )
             return scores.log_softmax(-1), after.view_as(memory)
 
-        return beam_search(step, self._first(words), 2 * words.present.sum(1) + 5, self.beam_width)
+        return beam_search(
+            step, self._first(words), self.stretch * words.present.sum(1) + 5, self.beam_width
+        )

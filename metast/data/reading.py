@@ -303,4 +303,5 @@ def as_examples(data: Any, options: ReadOptions, annotated: bool = True) -> list
     "The examples in `data`: anything `read` takes, or a list of `Example`s and strings."
     if is_source(data):
         return read_source(open_source(data, options, annotated))[1]
+    Source("the list", data, options)  # which refuses a mistyped keyword
     return list(listed_examples(data, annotated))

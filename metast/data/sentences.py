@@ -8,9 +8,10 @@ __all__ = ['KINDS', 'TASKS', 'MAX_WORDS', 'Task', 'task_called', 'Sentence', 'wo
 
 # %% ../../nbs/data/40_sentences.ipynb #fba90205
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from itertools import pairwise
 from numbers import Integral
+from typing import Any
 
 import regex
 
@@ -46,10 +47,8 @@ def task_called(text: str) -> Task:
             f"Unknown task {name!r}. Choose from {', '.join(TASKS)}, "
             f"or write {name}:KIND with one of {', '.join(KINDS)}."
         )
-    if name == "words" or not regex.fullmatch(r"[\w.-]+", name):
-        raise InputError(
-            f"A task cannot be called {name!r}. Choose a plain name other than 'words'."
-        )
+    if name in ("words", "meta") or not regex.fullmatch(r"[\w.-]+", name):
+        raise InputError(f"A task cannot be called {name!r}. Choose another plain name.")
     check_name("kind of task", kind := kind if colon else TASKS[name], KINDS)
     return Task(name, kind)
 
@@ -62,6 +61,8 @@ class Sentence:
     labels: list[str] | None = None  # a tag for each word (IOB2 for spans), or its relation
     heads: list[int] | None = None  # in a tree, each word's head: from 1, or 0 for the root
     translation: str | None = None
+    _: KW_ONLY
+    meta: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)  # as `Example`'s
     lines: Sequence[str] = field(default=(), repr=False, compare=False)  # as read from CoNLL-U
 
 # %% ../../nbs/data/40_sentences.ipynb #3b0607ae
@@ -88,7 +89,7 @@ def from_example(example: Example) -> Sentence:
     text, tokens = example.text, example.tokens
     bounds = token_bounds(text, tokens) if tokens else word_bounds(text)
     tags = None if example.spans is None else spans_to_tags(bounds, example.spans)
-    return Sentence([text[i:j] for i, j in bounds], tags)
+    return Sentence([text[i:j] for i, j in bounds], tags, meta=example.meta)
 
 # %% ../../nbs/data/40_sentences.ipynb #97950196
 MAX_WORDS = 500

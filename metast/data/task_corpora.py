@@ -12,7 +12,7 @@ from pathlib import Path
 
 from .benchmarks import TERMS, download, sources
 from .messages import check_name
-from .sentences import TASKS, Sentence
+from .sentences import Sentence, task_called
 from .source import Source, in_memory, read_lines
 from .task_files import read_sentences
 
@@ -56,9 +56,9 @@ def _read(task: str, part: str, data_dir: Path | None) -> list[Sentence]:
     name = f"{part}." + {"ud_ewt": "conllu", "tatoeba_en_vi": "tsv"}.get(corpus, "txt")
     if (bundled := files("metast.data") / corpus / f"{name}.gz").is_file():
         with as_file(bundled) as path:
-            return read_sentences(path, TASKS[task], {})
+            return read_sentences(path, task_called(task), {})
     data = data_dir / corpus / f"{name}.gz" if data_dir else _downloaded(corpus, part, name)
-    return read_sentences(data, TASKS[task], {})
+    return read_sentences(data, task_called(task), {})
 
 
 def read_task(task: str, part: str, data_dir: Path | None = None) -> list[Sentence]:

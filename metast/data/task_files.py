@@ -19,15 +19,16 @@ from .formats.conll import QUOTED, cells, unquoted
 from .formats.tokens import checked_tag
 from .messages import InputError
 from .reading import check_options, is_source, open_source, placing_errors, read_source
-from .sentences import Sentence, check_length, check_sentence, from_example
+from .sentences import Sentence, Task, check_length, check_sentence, from_example
 from .source import FileError, ReadOptions, Source, shown
 from .tags import from_tokens
-from .treebanks import blocks, is_conllu, read_treebank
+from .treebanks import blocks, has_field, is_conllu, read_treebank
 
 # %% ../../nbs/data/42_task_files.ipynb #b60daa5c
 _HEADER = re.compile(
-    r"(word|token|form|source|src)s?\s+(tag|label|u?pos|target|tgt)s?\b.*", re.IGNORECASE
+    r"((id|index)\s+)?(word|token|form|source|src)s?\s+(tag|label|u?pos|target|tgt)s?\b.*", re.I
 )
+_NOT_A_WORD = re.compile(r"\d+[-.]\d+")
 
 
 def _without_header(source: Source) -> Source:
@@ -37,35 +38,50 @@ def _without_header(source: Source) -> Source:
     return source
 
 
+def _two_columns(source: Source, rows: list[list[str]]) -> tuple[int, list[int]]:
+    "How many columns most of `rows` have, and the first two that are not ids."
+    widths = Counter(len(row) for row in rows if any(row) and row[0][:1] != "#")
+    width = max(widths, key=widths.__getitem__, default=2)
+    columns = zip(*(row for row in rows if len(row) == width), strict=True)
+    ids = [
+        c for c, column in enumerate(columns) if 2 * sum(map(str.isdecimal, column)) > len(column)
+    ]
+    used = [c for c in range(width) if c not in ids][:2]
+    used = used if len(used) == 2 else [0, 1]
+    source.count(f"columns ignored in favour of {used[0] + 1} and {used[1] + 1}", max(width - 2, 0))
+    return width, used
+
+
 def read_tags(source: Source) -> Iterator[Sentence]:
     "The sentences of a file of words and tags."
     rows = unquoted(source, [cells(line) for line in _without_header(source).lines])
-    [(width, _)] = Counter(len(row) for row in rows if row and row[0] != "#").most_common(1) or [
-        (2, 0)
-    ]
+    width, (word, tag) = _two_columns(source, rows)
+    tabbed = any("\t" in line for line in source.lines)
     if (
         width > 3
-        and not any(row == [] for row in rows[1:-1])
-        and len({row[1] for row in rows if row[1:]}) > len(rows) / 2
+        and not tabbed
+        and all(rows[1:-1])
+        and 2 * len({r[1] for r in rows if r[1:]}) > len(rows)
     ):
         raise InputError("this looks like running text. Give each word a line with its tag.")
-    skip = int(width > 2 and all(row[0].isdecimal() for row in rows if row and row[0][0] != "#"))
     row_at = {place: row for (place, _), row in zip(source.numbered(), rows, strict=True)}
     for block in blocks(source):
         words, tags = list[str](), list[str]()
         for line in source.each(block):
             row = row_at[source.where]
-            comment = not words and line.startswith("# ") and (len(row) != width or "=" in row)
-            if comment or row[0] == "-DOCSTART-":
+            unlike = "\t" not in line if tabbed else len(row) != width or "=" in row
+            if (not words and line.startswith("# ") and unlike) or row[0] == "-DOCSTART-":
                 source.count("comments and document markers skipped")
+            elif word and _NOT_A_WORD.fullmatch(row[0]):
+                source.count("multiword tokens and empty nodes skipped")
             elif len(row) != width or width < 2:
                 raise InputError(
                     f"{shown(line)} is not {max(width, 2)} columns. Give each word a line with its "
                     "tag, and put tabs between the columns if a word has a space."
                 )
             else:
-                words.append(row[skip])
-                tags.append(row[skip + 1])
+                words.append(row[word])
+                tags.append(row[tag])
         source.where = block[0][0]
         check_length(words)
         yield from [Sentence(words, tags)] if words else []
@@ -81,12 +97,15 @@ def read_pairs(source: Source) -> Iterator[Sentence]:
     "The pairs of one file with a tab on each line."
     rows = [[*map(str.strip, line.split("\t"))] for line in _without_header(source).lines]
     saved_by_a_spreadsheet = all(QUOTED.fullmatch(c) for row in rows for c in row if '"' in c)
-    for line in source.each(item for item in source.numbered() if item[1].strip()):
-        if "\t" not in line:
+    used = _two_columns(source, rows)[1]
+    for line, row in zip(source.each(source.numbered()), rows, strict=True):
+        if not any(row) or (used[0] and source.where == "line 1" and not row[0].isdecimal()):
+            continue  # blank, or the header of a numbered table
+        if len(row) <= used[1]:
             raise InputError(
                 f"{shown(line)} has no tab before its translation. Add one, or give two files."
             )
-        sides = [side.strip() for side in line.split("\t")[:2]]
+        sides = [row[column] for column in used]
         if saved_by_a_spreadsheet:
             sides = [c[1:-1].replace('""', '"') if '"' in c else c for c in sides]
         yield _pair(*sides)
@@ -102,74 +121,93 @@ def read_sides(first: Source, second: Source) -> Iterator[Sentence]:
                 f"{has.name}, line {n}: there is no sentence on this line of {lacks.name}. They "
                 f"have {len(has.lines)} and {len(lacks.lines)} lines, and must match line for line."
             )
-        first.where = f"line {n}"
+        first.where = f"line {n} (or that line of {second.name})"
         yield from [_pair(*sides)] if filled[0] else []
 
 # %% ../../nbs/data/42_task_files.ipynb #55330202
+def _sentence(item: object) -> Sentence:
+    if isinstance(item, str | Example):
+        return from_example(Example(item) if isinstance(item, str) else item)
+    if isinstance(item, Sentence):
+        words, labels, heads = (
+            [] if x is None else x for x in (item.words, item.labels, item.heads)
+        )
+        if all(isinstance(x, list) for x in (words, labels, heads)) and all(
+            isinstance(x, str) for x in words + labels
+        ):
+            return item
+    raise InputError(f"{shown(item)} is not a text, an Example, or a Sentence of plain lists.")
+
+
 def _listed(source: Source, items: Any, kind: str | None) -> Iterator[Sentence]:
     for item in source.each((f"sentence {n}", item) for n, item in enumerate(items, 1)):
-        item = Example(item) if isinstance(item, str) else item
-        if (
-            isinstance(item, Example)
-            and kind == "spans"
-            and (item.spans is None or not item.text.strip())
-        ):
+        sentence = _sentence(item)
+        if kind == "spans" and isinstance(item, str | Example) and not sentence.labels:
             source.count("unannotated or empty texts left out")
             continue
-        if isinstance(item, Example):
-            item = from_example(item)
-        if not isinstance(item, Sentence) or not all(
-            isinstance(part, list) and all(isinstance(text, str) for text in part)
-            for part in (item.words, item.labels or [])
-        ):
-            raise InputError(
-                f"{shown(item)} is not a Sentence with lists of strings, an Example or a text."
+        if not kind and isinstance(item, Example) and "\t" in item.text:
+            source.count(
+                "texts with a tab, read whole (name a file of columns with --format conll)"
             )
-        check_sentence(item, kind) if kind else check_length(item.words)
+        check_sentence(sentence, kind) if kind else check_length(sentence.words)
         if kind == "spans":  # any scheme of tags becomes IOB2
-            tags = [checked_tag(source, tag) for tag in item.labels or []]
-            item = replace(item, labels=from_example(from_tokens(["x"] * len(tags), tags)).labels)
-        yield item
+            tags = [checked_tag(source, tag) for tag in sentence.labels or []]
+            sentence = replace(
+                sentence, labels=from_example(from_tokens(["x"] * len(tags), tags)).labels
+            )
+        yield sentence
 
 
-def _opened(data: Any, kind: str | None, options: ReadOptions) -> Source:
-    source = data if isinstance(data, Source) else open_source(data, options, annotated=bool(kind))
-    source.keep_blank = not kind
+def _from_file(source: Source, task: Task | None) -> Iterator[Sentence]:
+    kind = task.kind if task else None
+    folder = isinstance(source.content, Path) and source.content.is_dir()
+    lined = not (folder or hasattr(source.content, "features") or source.suffix == ".parquet")
+    treebank = lined and is_conllu(source)
+    if treebank and (
+        not task or kind == "tags" or (kind == "spans" and has_field(source, task.name))
+    ):
+        yield from _listed(source, [*read_treebank(source, task)], kind)
+    elif kind in (None, "spans"):
+        examples = read_source(source)[1]
+        source.counts.clear()  # they have been reported
+        yield from _listed(source, examples, kind)
+    elif not lined or source.suffix in (".json", ".jsonl", ".csv"):
+        raise InputError(f"a {kind} task needs a text file with tabs between its columns.")
+    elif kind == "tree":
+        yield from read_treebank(source, task)
+    else:
+        yield from read_pairs(source) if kind == "translation" else read_tags(source)
+
+
+def _opened(data: Any, annotated: bool, options: ReadOptions) -> Source:
+    source = data if isinstance(data, Source) else open_source(data, options, annotated)
+    source.keep_blank = not annotated
     check_options(source)
     return source
 
 
-def read_sentences(data: Any, kind: str | None, options: ReadOptions) -> list[Sentence]:
-    "The sentences of `data`, annotated for a task of this `kind`, if any."
-    if kind and isinstance(data, tuple) and [isinstance(x, str | Path) for x in data] == [True] * 2:
-        if kind != "translation":
-            raise InputError(f"A {kind} task takes one file, not {data[0]} and {data[1]}.")
-        source, other = (_opened(side, kind, options) for side in data)
+def read_sentences(data: Any, task: Task | None, options: ReadOptions) -> list[Sentence]:
+    "The sentences of `data`, annotated for `task`, if any."
+    if (
+        task
+        and isinstance(data, tuple | list)
+        and [isinstance(x, str | Path) for x in data] == [True] * 2
+    ):
+        if task.kind != "translation":
+            raise InputError(f"The task {task.name} takes one file, not {shown(data)}.")
+        source, other = (_opened(side, True, options) for side in data)
         sentences = read_sides(source, other)
-    elif not is_source(data):
-        sentences = _listed(source := Source("The list", None), data, kind)
+    elif is_source(data):
+        sentences = _from_file(source := _opened(data, bool(task), options), task)
+    elif hasattr(data, "columns"):
+        raise InputError("Give one column of the table, as in table['text'], or a list.")
     else:
-        source = _opened(data, kind, options)
-        rich = hasattr(source.content, "features") or source.suffix == ".parquet"
-        lined = not (rich or (isinstance(source.content, Path) and source.content.is_dir()))
-        if kind == "spans" or not (kind or (lined and is_conllu(source))):
-            examples, source = read_source(source)[1], Source(source.name, None)
-            sentences = _listed(source, examples, kind)
-        elif not lined or (kind and source.suffix in (".json", ".jsonl", ".csv")):
-            raise InputError(
-                f"{source.name} is not a text file of columns, which a {kind} task needs."
-            )
-        elif kind == "translation":
-            sentences = read_pairs(source)
-        else:
-            sentences = (
-                read_tags(source)
-                if kind == "tags" and not is_conllu(source)
-                else read_treebank(source, kind)
-            )
+        sentences = _listed(
+            source := Source("The list", None, options), data, task.kind if task else None
+        )
     with placing_errors(source):
         found = list(sentences)
-    if kind and not found:
+    if task and not found:
         raise InputError(f"{source.name} has no annotated sentence. Is this the unlabelled file?")
     source.report()
     return found

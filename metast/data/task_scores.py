@@ -12,7 +12,7 @@ from statistics import fmean
 import regex
 
 from .scores import score
-from .sentences import Sentence
+from .sentences import Sentence, word_bounds
 from .tags import from_tokens
 
 # %% ../../nbs/data/43_task_scores.ipynb #ac18a999
@@ -26,6 +26,8 @@ def task_scores(kind: str, gold: Sequence[Sentence], found: Sequence[Sentence]) 
         from sacrebleu.metrics import BLEU, CHRF
 
         references = [[s.translation or "" for s in gold]]
+        joined = " ".join(references[0])
+        unspaced = len(word_bounds(joined)) > 3 * len(joined.split())
         guesses = {
             "": [s.translation or "" for s in found],
             "copy_": [" ".join(s.words) for s in gold],
@@ -33,7 +35,10 @@ def task_scores(kind: str, gold: Sequence[Sentence], found: Sequence[Sentence]) 
         return {
             prefix + name: metric.corpus_score(texts, references).score
             for prefix, texts in guesses.items()
-            for name, metric in (("bleu", BLEU(force=True)), ("chrf", CHRF()))
+            for name, metric in (
+                ("bleu", BLEU(force=True, tokenize="char" if unspaced else "13a")),
+                ("chrf", CHRF()),
+            )
         }
     if kind == "spans":
         spans = score(*([from_tokens(s.words, s.labels) for s in side] for side in (gold, found)))
@@ -46,7 +51,7 @@ def task_scores(kind: str, gold: Sequence[Sentence], found: Sequence[Sentence]) 
             for word, a, b in zip(
                 truth.words, getattr(truth, field), getattr(guess, field), strict=True
             )
-            if kind == "tags" or not regex.fullmatch(r"\p{P}+", word)
+            if kind == "tags" or not regex.fullmatch(r"[\p{P}`]+|-[LR][RCS]B-", word)
         ]
 
     if kind == "tags":

@@ -22,7 +22,7 @@ from ..data.messages import InputError, check_name, notice
 from ..data.sentences import TASKS, Sentence, Task
 from ..data.task_corpora import TASK_CORPORA, TASK_TERMS, read_task
 from .runner import Row, append_line, hardware, holds, read_results
-from ..presets import CVT_METHODS, resolve
+from ..presets import CVT_METHODS, resolve, resolve_tasks
 
 if TYPE_CHECKING:
     from metast.cvt_model import CVTModel
@@ -86,9 +86,8 @@ def run_tasks(
 
     for names in [(*tasks,)] if together else [(task,) for task in tasks]:
         for method in methods:
-            preset, chosen = resolve(
-                preset, "bilstm" if method == "frozen" else method, None, changes
-            )
+            trained = "bilstm" if method == "frozen" else method
+            preset, chosen = resolve_tasks(preset, trained, None, changes, len(names))
             cell: Row = {"shares": {name: shares[name] for name in names}, "method": method}
             cell |= {"encoder_tasks": others if method == "frozen" else [], "split": split}
             cell |= {"preset": preset, "seed": seed, "changes": changes, "settings": asdict(chosen)}
