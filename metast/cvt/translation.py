@@ -29,6 +29,7 @@ class Attention(nn.Module):
         self.query = nn.Linear(shape.hidden, shape.whole, bias=False)
         self.output = nn.Sequential(
             nn.Linear(shape.whole + shape.hidden, shape.hidden),
+            nn.LayerNorm(shape.hidden),
             nn.Tanh(),
             QuickDropout(dropout),
             nn.Linear(shape.hidden, vocabulary),
@@ -36,7 +37,7 @@ class Attention(nn.Module):
 
     def weights(self, states: Tensor, words: Words) -> Tensor:
         "α, as [sentences, t, j]."
-        scores: Tensor = self.query(states) @ words.whole.mT
+        scores: Tensor = self.query(states) @ words.whole.mT / words.whole.shape[2] ** 0.5
         return scores.masked_fill(~words.present[:, None], -torch.inf).softmax(-1)
 
     def forward(

@@ -56,7 +56,7 @@ def _read(task: str, part: str, data_dir: Path | None) -> list[Sentence]:
     name = f"{part}." + {"ud_ewt": "conllu", "tatoeba_en_vi": "tsv"}.get(corpus, "txt")
     if (bundled := files("metast.data") / corpus / f"{name}.gz").is_file():
         with as_file(bundled) as path:
-            return read_sentences(path, task_called(task), {})
+            return read_sentences(Source(f"{corpus}/{name}.gz", path), task_called(task), {})
     data = data_dir / corpus / f"{name}.gz" if data_dir else _downloaded(corpus, part, name)
     return read_sentences(data, task_called(task), {})
 
