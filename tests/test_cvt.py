@@ -4,6 +4,7 @@ import json
 from dataclasses import replace
 from functools import partial
 from itertools import product
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -484,3 +485,10 @@ def test_a_mistyped_keyword_is_refused(fit):
     for train in partial(fit, DATA), partial(metast.fit, toy_corpus(8)):
         with pytest.raises(InputError, match="Unknown option 'unlabelled'"):
             train(unlabelled=POOL)
+
+
+def test_a_format_1_model_still_gives_its_predictions():
+    folder = Path(__file__).parent / "data" / "cvt_v1"
+    expected = json.loads((folder / "predictions.json").read_bytes())
+    found = CVTModel.load(folder, device="cpu").predict(["fly to New York on Monday"])
+    assert {task: [s.labels, s.heads, s.translation] for task, [s] in found.items()} == expected
