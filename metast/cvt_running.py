@@ -102,7 +102,11 @@ def plan_tasks(
 
 # %% ../nbs/25_cvt_running.ipynb #1b1c80aa
 def _train(job: TasksJob, journal: Journal) -> CVTModel:
-    method, settings, frozen = job.record["method"], job.settings, job.frozen and job.frozen.network
+    method, settings, frozen = (
+        job.record["method"],
+        job.settings,
+        job.frozen.network if job.frozen else None,
+    )
     pool = job.pool if method in STUDENTS else []
     run, labeled = start_tasks(
         job.corpora, pool, settings, job.record["seed"], method, frozen, journal

@@ -23,7 +23,7 @@ def _percent(right: Sequence[bool]) -> float:
 def task_scores(kind: str, gold: Sequence[Sentence], found: Sequence[Sentence]) -> dict[str, float]:
     "Compare two annotations of the same sentences."
     if kind == "translation":
-        from sacrebleu.metrics import BLEU, CHRF
+        from sacrebleu import BLEU, CHRF
 
         references = [[s.translation or "" for s in gold]]
         joined = " ".join(references[0])

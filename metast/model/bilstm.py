@@ -152,7 +152,7 @@ class BiLSTM(nn.Module):
         symbols = self.characters(batch.characters)  # [tokens, symbols, 50]
         spans = torch.cat([symbols[:, k : symbols.shape[1] - 3 + k] for k in range(4)], 2)
         matches: Tensor = spans @ weights.permute(2, 1, 0).flatten(0, 1)
-        return (matches.max(1).values + torch.cat([f.bias for f in filters])).relu()
+        return torch.relu(matches.max(1).values + torch.cat([f.bias for f in filters]))
 
     def forward(self, batch: WordBatch, *extra: Tensor) -> States:
         "Encode `batch`, with any `extra` features of its tokens."
