@@ -57,7 +57,9 @@ def test_each_method_trains_saves_loads_and_tags(fit, cli, method, device, tmp_p
 
 
 def test_no_two_methods_give_the_same_model(fit):
-    last = [[*fit(m, teacher_steps=12).network.parameters()][-1] for m in ALL_METHODS]
+    last = [
+        [*fit(m, teacher_steps=12, student_steps=3).network.parameters()][-1] for m in ALL_METHODS
+    ]
     assert len({p.detach().numpy().tobytes() for p in last}) == len(ALL_METHODS)
 
 

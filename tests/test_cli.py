@@ -75,7 +75,7 @@ def test_train_applies_its_flags(cli, labeled, encoders, tmp_path):
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        (["--method", "magic"], "Unknown method 'magic'. Choose from: supervised"),
+        (["--method", "magic"], "Unknown method 'magic'. Choose from: metast_plus, supervised"),
         (["--preset", "big"], "Unknown preset 'big'"),
         (["--set", "round=2"], "Unknown setting 'round'"),
         (["--set", "rounds"], "KEY=VALUE"),

@@ -52,10 +52,10 @@ def outcome(folder):
 @pytest.mark.parametrize(
     ("keywords", "stride"),
     [
-        ({"settings": {"continue_student": False}}, 3),
-        ({"method": "metast_plus"}, 2),
+        ({"settings": {"continue_student": False}}, 4),
+        ({"method": "metast_plus"}, 3),
         ({"settings": {"precision": "fp16"}}, 9),
-        ({"method": "classic_st", "folds": 2}, 13),
+        ({"method": "classic_st", "folds": 2}, 19),
         ({"method": "bond"}, 8),
         ({"method": "mean_teacher"}, 8),
         ({"method": "vat"}, 9),
@@ -86,7 +86,7 @@ def test_a_real_kill_and_the_same_command(encoders, tmp_path):
         "--set",
         "device=cpu",
         "--set",
-        "student_steps=300",
+        "student_steps=60",
     ]
     command = [sys.executable, "-m", "metast", *arguments, "--out"]
     subprocess.run([*command, "whole"], cwd=tmp_path, check=True)

@@ -126,7 +126,7 @@ class States(NamedTuple):
 def in_slots(tokens: Tensor, batch: WordBatch) -> Tensor:
     "The vectors of the `tokens` as [rows, width, size], with zeros for padding."
     slots = tokens.new_zeros(batch.owners.numel(), tokens.shape[1])
-    return slots.index_copy(0, batch.filled, tokens).unflatten(0, batch.owners.shape)
+    return slots.index_copy(0, batch.filled, tokens).view(*batch.owners.shape, -1)
 
 
 class BiLSTM(nn.Module):
