@@ -61,7 +61,7 @@ CORPORA = {
 }
 CAVEAT = (
     "Published scores, in brackets, were selected on a full dev set, "
-    "and all but SeqVAT's come from BERT-base."
+    "and all but CVT's and SeqVAT's come from BERT-base."
 )
 UNDONE = "† The last stage collapsed, so the score is an earlier stage's."
 
