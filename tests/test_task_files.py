@@ -24,6 +24,7 @@ PAIRS = [
     Sentence(["I", "ca", "n't", "."], translation="Tôi không thể."),
 ]
 CLEAN = [
+    ("tags", "a.tsv", '"Dogs"\t"NOUN"\n"bark"\t"VERB"\n\n"Go"\t"VB"\n"#"\t"SYM"\n', TAGGED),
     (
         "tags",
         "a.tsv",

@@ -55,6 +55,8 @@ def _two_columns(source: Source, rows: list[list[str]]) -> tuple[int, list[int]]
 def read_tags(source: Source) -> Iterator[Sentence]:
     "The sentences of a file of words and tags."
     rows = unquoted(source, [cells(line) for line in _without_header(source).lines])
+    if all(QUOTED.fullmatch(cell) for row in rows for cell in row):  # saved with every cell quoted
+        rows = [[cell[1:-1].replace('""', '"') for cell in row] for row in rows]
     width, (word, tag) = _two_columns(source, rows)
     tabbed = any("\t" in line for line in source.lines)
     if (
