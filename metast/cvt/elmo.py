@@ -12,7 +12,8 @@ import torch
 from torch import Tensor, nn
 from transformers import AutoConfig, AutoModel
 
-from ..model.bilstm import WordBatch
+from .views import padded
+from ..model.bilstm import WordBatch, presence
 
 # %% ../../nbs/cvt/09_elmo.ipynb #177f0726
 class LayerMix(nn.Module):
@@ -32,9 +33,8 @@ class LayerMix(nn.Module):
     def layers(self, batch: WordBatch) -> Tensor:
         "h, as [layers, tokens, size]."
         sizes = batch.starts.diff(append=batch.starts.new_tensor([len(batch.pieces)]))
-        lengths = batch.owners.flatten()[batch.filled].repeat_interleave(sizes).bincount()
-        present = torch.arange(int(lengths.max()), device=lengths.device) < lengths[:, None]
-        pieces = batch.pieces.new_zeros(present.shape).masked_scatter(present, batch.pieces)
+        present = presence(batch.owners.flatten()[batch.filled].repeat_interleave(sizes))
+        pieces = padded(batch.pieces, present)
         room = self.frozen.config.max_position_embeddings - 2  # RoBERTa's positions start at 2
         stretches = [
             torch.stack(

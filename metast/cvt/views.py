@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from torch.nn.functional import one_hot
 
 from ..model.batches import Batch
-from ..model.bilstm import States
+from ..model.bilstm import States, presence
 from ..model.pieces import Ids, Window
 
 # %% ../../nbs/cvt/00_views.ipynb #a8834c24
@@ -35,8 +35,7 @@ def padded(values: Tensor, present: Tensor) -> Tensor:
 
 def word_states(states: States, batch: Batch) -> Words:
     "`states` without the markers at each sentence's ends."
-    lengths = batch.sentences.bincount()
-    present = torch.arange(int(lengths.max()), device=lengths.device) < lengths[:, None]
+    present = presence(batch.sentences)
     slots = padded(batch.firsts, present).flatten()
     whole = torch.cat(states, -1).flatten(0, 1).index_select(0, slots).unflatten(0, present.shape)
     ahead, back, _ = whole.split([part.shape[-1] for part in states], -1)

@@ -15,14 +15,15 @@ from pathlib import Path
 from typing import Any
 
 from .example import Example
-from .formats.conll import QUOTED, cells, unquoted
+from .formats.conll import QUOTED, cells, unquote, unquoted
+from .formats.conllu import blocks
 from .formats.tokens import checked_tag
 from .messages import InputError
 from .reading import check_options, is_source, open_source, placing_errors, read_source
 from .sentences import Sentence, Task, check_length, check_sentence, from_example
 from .source import FileError, ReadOptions, Source, shown
 from .tags import from_tokens
-from .treebanks import blocks, has_field, is_conllu, read_treebank
+from .treebanks import has_field, is_conllu, read_treebank
 
 # %% ../../nbs/data/42_task_files.ipynb #b60daa5c
 _HEADER = re.compile(
@@ -56,7 +57,7 @@ def read_tags(source: Source) -> Iterator[Sentence]:
     "The sentences of a file of words and tags."
     rows = unquoted(source, [cells(line) for line in _without_header(source).lines])
     if all(QUOTED.fullmatch(cell) for row in rows for cell in row):  # saved with every cell quoted
-        rows = [[cell[1:-1].replace('""', '"') for cell in row] for row in rows]
+        rows = [[unquote(cell) for cell in row] for row in rows]
     width, (word, tag) = _two_columns(source, rows)
     tabbed = any("\t" in line for line in source.lines)
     if (
@@ -109,7 +110,7 @@ def read_pairs(source: Source) -> Iterator[Sentence]:
             )
         sides = [row[column] for column in used]
         if saved_by_a_spreadsheet:
-            sides = [c[1:-1].replace('""', '"') if '"' in c else c for c in sides]
+            sides = [unquote(side) for side in sides]
         yield _pair(*sides)
 
 

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from transformers import AutoConfig, AutoModelForTokenClassification, PreTrainedModel
 
 from .batches import Batch
-from .bilstm import BiLSTM, BiLSTMConfig, WordBatch, collate_words
+from .bilstm import BiLSTM, BiLSTMConfig, WordBatch, collate_words, presence
 from .crf import CRF
 from .network import Network
 from .pieces import Window
@@ -61,8 +61,7 @@ class CRFNetwork(Network):
         "E [sentences, words, tags], and which of those words are present."
         states = torch.cat(self.model.encoder(batch), -1).flatten(0, 1)
         scores = self.model.classifier(states.index_select(0, batch.firsts))
-        lengths = batch.sentences.bincount()
-        present = torch.arange(int(lengths.max()), device=self.device) < lengths[:, None]
+        present = presence(batch.sentences)
         padded = scores.new_zeros(*present.shape, scores.shape[1])
         return padded.masked_scatter(present[..., None], scores), present
 
