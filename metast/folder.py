@@ -79,7 +79,7 @@ def _identity(record: dict[str, Any]) -> dict[str, Any]:
     data = {f"{part} data": inputs.get(part) for part in ("labeled", "unlabeled")}
     run = {key: record.get(key) for key in ("method", "seed", "token_weights", "onnx", "frozen")}
     settings = asdict(Settings()) | record["settings"]  # an earlier version had fewer settings
-    return {**run, **data, **settings, "device": None}
+    return {**run, **data, **settings, "device": None, "cuda_graphs": None}
 
 
 def differences(earlier: dict[str, Any], record: dict[str, Any], reported: bool = False) -> str:

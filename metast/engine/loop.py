@@ -7,7 +7,9 @@ __all__ = ['Objective', 'draws', 'rate', 'sgd_rate', 'Loss', 'backpropagate', 'g
 
 # %% ../../nbs/engine/03_loop.ipynb #14955dcc
 import math
-from collections.abc import Callable, Mapping, Sequence
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -19,6 +21,7 @@ from torch import Tensor
 from ..data.messages import InputError, progress
 from .processes import add_up, share
 from .run import Run, restore
+from ..model.graphs import Graphs
 from ..model.kernels import fast_products
 from ..model.memory import in_parts
 from ..model.network import Network
@@ -55,6 +58,7 @@ class Loss:
 
     count: int
     part: Callable[[slice], Tensor]  # the terms of some of them, added up
+    replayed: Callable[[Graphs, slice, Tensor | float], Tensor] | None = None  # with a scale
 
     def whole(self) -> Tensor:
         return self.part(slice(0, self.count))
@@ -67,6 +71,8 @@ def backpropagate(network: Network, loss: Loss, scale: Tensor | float = 1.0) -> 
     "Leave the gradient of `scale` times `loss` in each parameter's `grad`, and give the loss."
 
     def compute(parts: list[slice]) -> Tensor:
+        if network.graphs and loss.replayed and len(parts) == 1:
+            return loss.replayed(network.graphs, parts[0], scale)
         network.zero_grad()
         total = torch.zeros((), device=network.device)
         for part in parts:
@@ -152,12 +158,28 @@ def _check_finite(run: Run, name: str, first: int, numbers: Sequence[Tensor]) ->
             cause += " Float16 may also have overflowed: try --set precision=fp32."
         raise InputError(f"The loss of {name} is not finite at step {step}. {cause}")
 
+
+def _can_record(run: Run) -> bool:
+    network, wanted = run.network, run.settings.cuda_graphs
+    return wanted and network.device.type == "cuda" and network.packs
+
+
+@contextmanager
+def _recording(run: Run) -> Iterator[None]:
+    "Give the network graphs for one stage, unless its memory has run out before."
+    if _can_record(run) and run.network.at_once == sys.maxsize:
+        run.network.graphs = Graphs(run.network)
+    try:
+        yield
+    finally:
+        run.network.graphs = None
+
 # %% ../../nbs/engine/03_loop.ipynb #d26aa931
 @fast_products()
 def optimise(run: Run, objective: Objective, steps: int, lr: float, name: str) -> None:
     "Take `steps` steps on `objective`, with a fresh optimiser and schedule."
     descent, log, seed, step = Descent(run), run.log, run.new_seed(), 0
-    with run.journal.scope("descent"):
+    with run.journal.scope("descent"), _recording(run):
         if saved := run.journal.track("loop", lambda: [step, descent.state(), log.state()]):
             step = saved[0]
             descent.load(saved[1])

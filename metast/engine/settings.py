@@ -27,6 +27,7 @@ class Settings:
     frozen_depth: float = 0.0  # likewise this share of the layers, from the bottom
     device: str = "auto"  # auto, cpu, cuda or cuda:N
     precision: str = "auto"  # auto, fp32, bf16 or fp16
+    cuda_graphs: bool = True  # on a GPU, replay recorded steps
 
     # Read by the methods with a BiLSTM, which takes only its word vectors from the encoder
     word_vectors: str = ""  # a file in GloVe's format, to take them from instead

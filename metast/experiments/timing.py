@@ -51,18 +51,23 @@ def _now(device: torch.device) -> float:
     return time.perf_counter()
 
 
+def _timed_steps(device: torch.device) -> tuple[int, int]:
+    return (51, 151) if device.type == "cuda" else (1, 11)
+
+
 def our_step(run: Run, weights: TokenWeights) -> float:
-    "The mean seconds of ten steps of `optimise`, one of which measures for acquisition."
+    "The mean seconds of the later steps of a round, a tenth of which measure for acquisition."
     batches = pseudo_labelled_batches(run, partial(pseudo_label, run))
     objective, started = student_objective(run, batches, weights), []
+    first, last = _timed_steps(run.network.device)
 
     def timed(step: int) -> Loss:
-        if step in (1, 11):
+        if step in (first, last):
             started.append(_now(run.network.device))
         return objective(step)
 
-    optimise(run, timed, 12, run.settings.student_lr, "timing")
-    return (started[1] - started[0]) / 10
+    optimise(run, timed, last + 1, run.settings.student_lr, "timing")
+    return (started[1] - started[0]) / (last - first)
 
 
 class Literal:
@@ -125,7 +130,8 @@ def _in_turn(timers: Mapping[str, Callable[[], float]], repeats: int) -> dict[st
 def time_steps(encoder: str | None = None, repeats: int = 3, device: str = "auto") -> Row:
     "The row of `metast benchmark step`."
     encoder = encoder or resolve("auto", "metast", None, {"device": device})[1].encoder
-    changes = PAPER_ON_SNIPS | {"encoder": encoder, "device": device, "student_steps": 12}
+    steps = 1 + _timed_steps(pick_device(device))[1]
+    changes = PAPER_ON_SNIPS | {"encoder": encoder, "device": device, "student_steps": steps}
     data, peaks = snips(), dict[str, int]()
     run = start_run(data.shots, data.pool, override(PRESETS["paper"], changes))
     literal = cache(lambda: Literal(run))  # built late, and timed last, so the peaks stay apart

@@ -8,6 +8,7 @@ __all__ = ['losses_at', 'literal_usefulness', 'labelled_loss', 'slopes_along', '
 # %% ../../nbs/method/03_reweighting.ipynb #e70f8838
 from collections.abc import Mapping, Sequence
 from dataclasses import astuple
+from functools import partial
 
 import numpy as np
 import torch
@@ -82,11 +83,16 @@ def word_slopes(network: Network, direction: Sequence[Tensor], windows: Sequence
     "`slopes_along`, for all the words of `windows`."
     starts = np.cumsum([0, *(len(window.firsts) for window in windows)])
     slopes = direction[0].new_zeros(starts[-1])
+    product = partial(slopes_along, network, direction)
 
     def fill(parts: list[slice]) -> None:
         for rows in parts:
-            found = slopes_along(network, direction, network.batch(windows[rows]))
-            slopes[starts[rows.start] : starts[rows.stop]] = found
+            if network.graphs and direction[0] is network.graphs.gradient[0]:
+                found = network.graphs.replay("slopes", product, windows[rows])
+            else:
+                found = product(network.batch(windows[rows]))
+            first, last = starts[rows.start], starts[rows.stop]
+            slopes[first:last] = found[: last - first]
 
     in_parts(network, share(len(windows)), fill)
     add_up([slopes])
@@ -106,12 +112,11 @@ class MetaWeights:
         run, network = self.run, self.run.network
         if network.compute != torch.float16:
             return word_slopes(network, labelled_gradient(run, drawn), windows)
-        g = self.backward(lambda scale: labelled_gradient(run, drawn, scale))
-        length = torch.nn.utils.get_total_norm(g).clamp(min=1e-20)
+        g = [*self.backward(lambda scale: labelled_gradient(run, drawn, scale))]
 
-        def product(scale: float) -> list[Tensor]:
-            factor = scale / length
-            return [word_slopes(network, [part * factor for part in g], windows)]
+        def product(length: float) -> list[Tensor]:
+            torch._foreach_mul_(g, length / torch.nn.utils.get_total_norm(g).clamp(min=1e-20))
+            return [word_slopes(network, g, windows)]
 
         return self.forward(product)[0]
 

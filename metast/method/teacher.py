@@ -16,6 +16,7 @@ from torch.nn.functional import cross_entropy
 from ..engine.loop import Loss, Objective, draws, optimise
 from ..engine.run import Run
 from ..model.batches import Batch
+from ..model.graphs import Graphs
 from ..model.network import Network
 from ..model.pieces import Window
 
@@ -35,7 +36,11 @@ def weighted_loss(network: Network, windows: Sequence[Window], weights: Tensor) 
         losses = word_losses(network(batch), batch)
         return (weights[starts[rows.start] : starts[rows.stop]] * losses).sum()
 
-    return Loss(len(windows), part)
+    def replayed(graphs: Graphs, rows: slice, scale: Tensor | float) -> Tensor:  # on a GPU
+        scaled = scale * weights[starts[rows.start] : starts[rows.stop]]
+        return graphs.backward(word_losses, windows[rows], scaled) / scale
+
+    return Loss(len(windows), part, replayed)
 
 
 def supervised_objective(run: Run) -> Objective:

@@ -28,6 +28,6 @@ def in_parts(network: Network, rows: slice, compute: Callable[[list[slice]], T])
         except torch.OutOfMemoryError:
             if size == 1:
                 raise
-        network.at_once = (size + 1) // 2
+        network.at_once, network.graphs = (size + 1) // 2, None
         torch.cuda.empty_cache()  # out here, where the error no longer holds the tensors
         notice(f"The GPU's memory ran out. Going on with {network.at_once} sentences at a time.")

@@ -27,6 +27,7 @@ from transformers.utils import logging as transformers_logging
 from ..data.example import Example
 from ..data.messages import InputError
 from .batches import Batch, collate
+from .graphs import Graphs
 from .pieces import Encoded, Window, encode
 
 # %% ../../nbs/model/02_network.ipynb #849337cd
@@ -62,6 +63,7 @@ class Network(nn.Module):
         self.compute = torch.float32
         self.packs = model.config.model_type in _PACKING
         self.at_once = sys.maxsize  # sentences in one pass; lowered if the memory runs out
+        self.graphs: Graphs | None = None  # during a stage of training on a GPU
 
     @property
     def device(self) -> torch.device:
