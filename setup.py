@@ -20,14 +20,15 @@ setup(
     license="Apache-2.0",
     python_requires=">=" + config["min_python"],
     packages=find_packages(include=["metast", "metast.*"]),
-    package_data={"metast": ["py.typed", "data/*/*.gz", "data/*/README.md", "data/*.csv"]},
+    package_data={
+        "metast": ["py.typed"],
+        "metast.data": ["*/*.gz", "*/README.md", "*.csv"],
+        "metast.experiments": ["*.jsonl"],
+    },
     install_requires=config["requirements"].split(),
     extras_require={
         "onnx": config["onnx_requirements"].split(),
         "dev": config["dev_requirements"].split() + config["onnx_requirements"].split(),
     },
-    entry_points={
-        "console_scripts": config["console_scripts"].split(),
-        "nbdev": ["metast=metast._modidx:d"],
-    },
+    entry_points={"console_scripts": config["console_scripts"].split()},
 )

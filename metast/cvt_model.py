@@ -34,7 +34,7 @@ metast.CVTModel.load("FOLDER").predict(["Your sentence"])
 ```
 """
 
-
+# %% ../nbs/23_cvt_model.ipynb #9226dec7
 class CVTModel:
     "Tags, parses or translates sentences."
 

@@ -22,20 +22,11 @@ from .data.example import Example
 from .data.messages import InputError, notice
 from .data.sentences import Sentence, Task
 from .engine.checkpoints import Journal
-from .engine.processes import on_main
 from .engine.settings import Settings
 from .folder import Stage, fingerprint
 from .planning import check_seed, new_record, thinned
 from .presets import resolve_tasks
-from metast.resuming import (
-    check_unchanged,
-    checksum,
-    enough_memory,
-    find_start,
-    join_run,
-    open_journal,
-    save_finished,
-)
+from .resuming import Candidate, check_unchanged, checksum, enough_memory, join_run, run_in
 
 # %% ../nbs/25_cvt_running.ipynb #d8996ec1
 @dataclass(frozen=True)
@@ -100,7 +91,7 @@ def plan_tasks(
     record["frozen"] = frozen and checksum(frozen.network.parameters())
     return TasksJob(corpora, pool, frozen, settings, record)
 
-# %% ../nbs/25_cvt_running.ipynb #1b1c80aa
+# %% ../nbs/25_cvt_running.ipynb #666a5f3b
 def _train(job: TasksJob, journal: Journal) -> CVTModel:
     method, settings, frozen = (
         job.record["method"],
@@ -144,23 +135,16 @@ def _train(job: TasksJob, journal: Journal) -> CVTModel:
 
 @enough_memory()
 def train_tasks(jobs: Sequence[TasksJob], folder: Path | None, overwrite: bool) -> CVTModel:
-    "Go on with whichever of `jobs` is in `folder`, or else start the first, and save the model."
-    join_run(jobs[0].record)
+    "Carry out the first of `jobs` in memory, or one of them in `folder`."
     if folder is None:
+        join_run(jobs[0].record)
         return _train(jobs[0], Journal())
-    start = on_main(lambda: find_start(folder, [job.record for job in jobs], overwrite))
-    job = jobs[start.choice]
-    settings = job.settings
-    if start.finished:
-        notice(f"{folder} holds this run's finished model. Pass --overwrite to train it again.")
-        return CVTModel.load(folder, device=settings.device)
-    turns = settings.rounds * settings.student_steps * (job.record["method"] in STUDENTS)
-    journal, writer = open_journal(folder, job.record, start, settings.teacher_steps + 2 * turns)
-    del start
-    try:
-        model = _train(job, journal)
-    finally:
-        writer.wait()
-    save_finished(writer, partial(model.save, overwrite=True))
-    notice(f"Saved the model in {folder}.")
-    return model
+
+    def candidate(job: TasksJob) -> Candidate[CVTModel]:
+        turns = (
+            job.settings.rounds * job.settings.student_steps * (job.record["method"] in STUDENTS)
+        )
+        steps = job.settings.teacher_steps + 2 * turns
+        return Candidate(job.record, steps, lambda journal, writer: _train(job, journal))
+
+    return run_in(folder, [*map(candidate, jobs)], overwrite, CVTModel.load)

@@ -181,7 +181,7 @@ def _for_cvt(settings: Settings, preset: str, method: str) -> Settings:
         return replace(settings, teacher_steps=settings.teacher_steps + settings.student_steps)
     return settings
 
-# %% ../nbs/10_presets.ipynb #07a16aea
+# %% ../nbs/10_presets.ipynb #41603cce
 def resolve(
     preset: str,
     method: str,
@@ -190,6 +190,9 @@ def resolve(
     data: tuple[Sequence[Example], Sequence[Example]] | None = None,  # the shots and the pool
 ) -> tuple[str, Settings]:
     "The preset that `preset` stands for, and its settings for `method` with the user's changes."
+    if preset == "auto":
+        preset = os.environ.get("METAST_PRESET") or preset
+        check_name("METAST_PRESET", preset, ["auto", *PRESETS])
     check_name("preset", preset, ["auto", *PRESETS])
     if encoder is not None and changes.get("encoder", encoder) != encoder:
         raise InputError("The encoder is given twice, as an option and as a setting. Keep one.")
@@ -218,7 +221,7 @@ def resolve_tasks(
     names = {"teacher_steps", "student_steps"} - set(changes) if preset in ("laptop", "gpu") else ()
     return preset, override(settings, {k: round(getattr(settings, k) * tasks**0.5) for k in names})
 
-# %% ../nbs/10_presets.ipynb #eaf27566
+# %% ../nbs/10_presets.ipynb #e5a18bed
 def book_settings(method: str = "metast") -> Settings:
     "The settings of the chapters' experiments."
-    return resolve(os.environ.get("METAST_BOOK_PRESET", "laptop"), method, None, {})[1]
+    return resolve("auto", method, None, {})[1]

@@ -16,8 +16,7 @@ from .data.comparison import Gain, paired_bootstrap
 from .data.example import Example, Span
 from .data.messages import is_main, notice
 from .data.scores import score
-from .engine.checkpoints import Journal
-from .engine.processes import on_main
+from .engine.checkpoints import Journal, Writer
 from .engine.run import restore, start_run
 from .folder import Stage
 from .method.algorithm import Method, schedule, stages
@@ -27,14 +26,13 @@ from .model.network import new_network
 from .planning import Job
 from .report import Tested, verdict, write_report
 from metast.resuming import (
+    Candidate,
     check_unchanged,
     enough_memory,
-    find_start,
     holds_finished,
     join_run,
-    open_journal,
+    run_in,
     save_beside,
-    save_finished,
 )
 from .tagger import Tagger
 from .watching import Watch
@@ -162,41 +160,31 @@ def train(job: Job) -> Tagger:
     return training.tagger(estimate)
 
 
-@enough_memory()
-def train_into(folder: Path, jobs: Sequence[Job], overwrite: bool) -> Tagger:
-    "Go on with whichever of `jobs` is in `folder`, or else start the first, and save the model."
-    join_run(jobs[0].record)
-    start = on_main(lambda: find_start(folder, [job.record for job in jobs], overwrite))
-    job = jobs[start.choice]
-    if start.finished:
-        notice(f"{folder} holds this run's finished model. Pass --overwrite to train it again.")
-        return Tagger.load(folder, device=job.settings.device)
-    steps = sum(count for _, count, _ in schedule(_method(job), job.settings))
-    steps += len(_advisers(job)) * job.settings.teacher_steps
-    journal, writer = open_journal(folder, job.record, start, steps * (1 + len(job.folds)))
-    del start
-    training = None
+def _train_until_stopped(job: Job, journal: Journal, writer: Writer) -> Tagger:
+    "The same with checkpoints. Ctrl-C saves the last finished stage."
+    estimate = estimate_gain(job, journal)
+    training = Training(job, journal)
     try:
-        estimate = estimate_gain(job, journal)
-        training = Training(job, journal)
         training.advance()
     except KeyboardInterrupt:
-        if (
-            is_main()
-            and training
-            and training.watch.weights
-            and not holds_finished(folder, job.record)
-        ):
+        if is_main() and training.watch.weights and not holds_finished(writer.folder, job.record):
             last = training.history[training.watch.sound].name
             training.watch.note(f"Training was interrupted, so the model is {last}.")
-            save_beside(
-                writer, partial(training.tagger(estimate, finished=False).save, overwrite=True)
-            )
-            notice(f"Saved it in {folder}. The same command resumes the run.")
+            unfinished = training.tagger(estimate, finished=False)
+            save_beside(writer, partial(unfinished.save, overwrite=True))
+            notice(f"Saved it in {writer.folder}. The same command resumes the run.")
         raise
-    finally:
-        writer.wait()
-    tagger = training.tagger(estimate)
-    save_finished(writer, partial(tagger.save, overwrite=True))
-    notice(f"Saved the model in {folder}, with report.html.")
-    return tagger
+    return training.tagger(estimate)
+
+
+def train_into(folder: Path, jobs: Sequence[Job], overwrite: bool) -> Tagger:
+    "Carry out one of `jobs` in `folder`."
+
+    def candidate(job: Job) -> Candidate[Tagger]:
+        steps = sum(count for _, count, _ in schedule(_method(job), job.settings))
+        steps += len(_advisers(job)) * job.settings.teacher_steps
+        return Candidate(
+            job.record, steps * (1 + len(job.folds)), partial(_train_until_stopped, job)
+        )
+
+    return run_in(folder, [*map(candidate, jobs)], overwrite, Tagger.load)

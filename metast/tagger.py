@@ -75,7 +75,7 @@ def _card(record: dict[str, Any], types: list[str], stock: bool) -> str:
         **{part: record["inputs"][part]["count"] for part in ("labeled", "unlabeled")},
     )
 
-# %% ../nbs/13_tagger.ipynb #234ab5a9
+# %% ../nbs/13_tagger.ipynb #d892927c
 _OWN_NETWORKS = {BiLSTMConfig.model_type: CRFNetwork, HeadsConfig.model_type: HeadsNetwork}
 
 
@@ -84,7 +84,7 @@ def _listed(texts: Iterable[str | Example], name: str) -> list[Example]:
         raise InputError(f"{name} takes a list of texts. For one text, write {name}([text])[0].")
     return as_examples(texts, {}, annotated=False)
 
-
+# %% ../nbs/13_tagger.ipynb #e6b8c89c
 class Tagger:
     "Finds entities in text. Get one from `fit` or `Tagger.load`."
 

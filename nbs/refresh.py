@@ -3,6 +3,7 @@
 import os
 import sys
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import nbformat
 from nbclient import NotebookClient
@@ -11,6 +12,7 @@ from nbdev.clean import nbdev_clean
 os.environ["TQDM_DISABLE"] = "1"
 for path in map(Path, sys.argv[1:]):
     notebook = nbformat.read(path, as_version=4)
-    NotebookClient(notebook, record_timing=False, coalesce_streams=True).execute(cwd=path.parent)
+    with TemporaryDirectory() as elsewhere:  # as on Colab, no file of ours is at hand
+        NotebookClient(notebook, record_timing=False, coalesce_streams=True).execute(cwd=elsewhere)
     nbformat.write(notebook, path)
     nbdev_clean(str(path))

@@ -15,8 +15,9 @@ from typing import Annotated, cast
 
 import typer
 
+from ..data.formats.detection import FILE_READERS, RECORD_READERS
 from ..data.messages import InputError, is_main
-from ..data.reading import FILE_READERS, RECORD_READERS, open_source
+from ..data.opening import open_source
 from ..data.source import ReadOptions, Source
 from ..data.writing import WRITERS
 

@@ -21,20 +21,18 @@ from typing import Any
 
 from .archive import BLOCK_CHARACTERS, BLOCK_ITEMS, in_blocks
 from .example import Example
+from .formats.detection import FILE_READERS, file_format, record_format
 from .formats.lines import folder_texts
 from .formats.records import Record, Records, json_records, parquet_rows
 from .formats.tables import Header, find_header, read_csv
+from .opening import open_source
 from metast.data.reading import (
-    FILE_READERS,
     check_options,
-    file_format,
     is_source,
     listed_examples,
-    open_source,
     placing_errors,
     read_records,
     read_whole,
-    record_format,
     within_limit,
 )
 from .source import ReadOptions, Source

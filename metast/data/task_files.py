@@ -19,7 +19,8 @@ from .formats.conll import QUOTED, cells, unquote, unquoted
 from .formats.conllu import blocks
 from .formats.tokens import checked_tag
 from .messages import InputError
-from .reading import check_options, is_source, open_source, placing_errors, read_source
+from .opening import open_source
+from .reading import check_options, is_source, placing_errors, read_source
 from .sentences import Sentence, Task, check_length, check_sentence, from_example
 from .source import FileError, ReadOptions, Source, shown
 from .tags import from_tokens

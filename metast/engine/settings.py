@@ -22,56 +22,56 @@ class Settings:
     # The network
     encoder: str = "google-bert/bert-base-cased"  # a Hugging Face id or a folder
     max_length: int = 128  # pieces in a window; longer texts take several
-    dropout: float = 0.3
+    dropout: float = 0.3  # in every layer of the network
     freeze_embeddings: bool = False  # leave the table of piece vectors as pre-trained
-    frozen_depth: float = 0.0  # likewise this share of the layers, from the bottom
+    frozen_depth: float = 0.0  # the share of the layers, from the bottom, left as pre-trained
     device: str = "auto"  # auto, cpu, cuda or cuda:N
     precision: str = "auto"  # auto, fp32, bf16 or fp16
     cuda_graphs: bool = True  # on a GPU, replay recorded steps
 
-    # Read by the methods with a BiLSTM, which takes only its word vectors from the encoder
-    word_vectors: str = ""  # a file in GloVe's format, to take them from instead
-    character_filters: int = 100  # of each width
+    # The BiLSTM (cvt, its baselines and seqvat)
+    word_vectors: str = ""  # a file in GloVe's format, in place of the encoder's table
+    character_filters: int = 100  # filters of each width
     lstm_size: int = 1024  # cells in each direction of the first layer
-    lstm_top_size: int = 512  # and of the second
+    lstm_top_size: int = 512  # cells in each direction of the second layer
     lstm_projection: int = 512  # layers with more cells project their state to this size
 
     # Teachers
     teacher_steps: int = 2000  # for the first teacher
-    teacher_lr: float = 5e-5
+    teacher_lr: float = 5e-5  # the first teacher's learning rate
     teacher_batch: int = 16  # labelled sentences in a step
     finetune_steps: int = 2000  # for each later teacher
-    finetune_lr: float = 5e-6
+    finetune_lr: float = 5e-6  # each later teacher's learning rate
 
     # Students
     unlabeled_share: float = 1.0  # use this much of the pool, drawn at random
-    rounds: int = 9
-    student_steps: int = 3000  # T
-    student_lr: float = 5e-5  # α
+    rounds: int = 9  # of labelling the pool and training a student
+    student_steps: int = 3000  # T, the steps in a round
+    student_lr: float = 5e-5  # α, a student's learning rate
     student_batch: int = 32  # pseudo-labelled sentences in a step
     continue_student: bool = False  # start from the teacher, not from θ(0)
     gold_batch: int = 0  # labelled sentences added to each student step
 
     # Meta-weights and acquisition
-    meta_batches: int = 5  # S
+    meta_batches: int = 5  # S, the labelled batches in a step
     meta_batch: int = 8  # labelled sentences in each of the S batches
-    acquisition_window: int = 5  # R, in measurements
+    acquisition_window: int = 5  # R, the measurements in a baseline
     acquisition_every: int = 10  # student steps between measurements
 
-    # Read by metast_plus alone
+    # The better recipe (metast_plus)
     shared_head: bool = True  # score a tag as its type plus its prefix
     advisers: str = ""  # other encoders that help label the first round, separated by commas
     mask_rate: float = 0.15  # the share of pieces hidden from the student
 
-    # Read by the baselines
+    # The baselines
     confidence_threshold: float = 0.9  # τ of bond
     consistency_weight: float = 1.0  # λ of mean_teacher, vat and seqvat
     ramp_steps: int = 300  # for mean_teacher's λ to grow
-    average_decay: float = 0.995  # β of its moving average
-    perturbation: float = 0.4  # ε of vat and seqvat, for a sentence's word vectors
+    average_decay: float = 0.995  # β of the moving average of mean_teacher or cvt
+    perturbation: float = 0.4  # ε of vat, seqvat and bilstm_vat, for a whole sentence
     best_paths: int = 3  # k of seqvat
 
-    # Read by cvt and its baselines, which also take average_decay and perturbation
+    # Cross-View Training (cvt and its baselines)
     head_size: int = 512  # the hidden layer of each prediction module
     batch_words: int = 1500  # in a batch, labelled or not
     student_dropout: float = 0.2  # on unlabelled text
@@ -79,10 +79,10 @@ class Settings:
     beam_width: int = 5  # of translation
 
     # The optimiser
-    optimiser: str = "adam"  # or sgd, with the momentum and schedule of the CVT paper
-    warmup_steps: int = 20
-    weight_decay: float = 5e-6
-    max_grad_norm: float = 1.0
+    optimiser: str = "adam"  # adam, or sgd with the momentum and schedule of the CVT paper
+    warmup_steps: int = 20  # over which each stage's learning rate rises
+    weight_decay: float = 5e-6  # of the matrices
+    max_grad_norm: float = 1.0  # longer gradients are cut to this length
 
     @property
     def adviser_names(self) -> list[str]:

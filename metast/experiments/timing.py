@@ -126,7 +126,7 @@ def _in_turn(timers: Mapping[str, Callable[[], float]], repeats: int) -> dict[st
     ]
     return {name: median(seconds[name] for seconds in rounds) for name in timers}
 
-
+# %% ../../nbs/experiments/04_timing.ipynb #d892ef28
 def time_steps(encoder: str | None = None, repeats: int = 3, device: str = "auto") -> Row:
     "The row of `metast benchmark step`."
     encoder = encoder or resolve("auto", "metast", None, {"device": device})[1].encoder

@@ -46,9 +46,7 @@ Work = Callable[[Run, str], None]  # a stage, given its name
 class Method:
     "The choices that tell one method from another."
 
-    weighting: Callable[[Run], TokenWeights] | None = (
-        None  # makes a round's rule; None has no rounds
-    )
+    weighting: Callable[[Run], TokenWeights] | None = None  # makes a round's rule, if any
     between_rounds: Work | None = None
     labels: Callable[[Run, Sequence[Window], int], list[PseudoLabelled]] = hard_labels
     revise: Revision = list  # the labels of each batch

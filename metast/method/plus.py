@@ -35,7 +35,7 @@ from ..model.pieces import Window, all_windows
 class SharedHead(nn.Module):
     "A tag's score is that of its type plus that of its prefix."
 
-    table: Tensor  # M: a row for each tag, and columns O, B, I and the types
+    table: Tensor  # P: a row for each tag, and columns O, B, I and the types
 
     def __init__(self, width: int, types: int):
         super().__init__()
