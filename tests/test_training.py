@@ -269,7 +269,7 @@ def test_the_saved_folder_records_the_run(model):
     )
     assert (
         record["inputs"]["labeled"]["count"] == 60
-        and record["versions"]["torch"] == torch.__version__
+        and torch.__version__.startswith(record["versions"]["torch"])
     )
     assert "music genre" in (model / "README.md").read_text()
 

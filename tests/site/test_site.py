@@ -1,0 +1,129 @@
+"""Open every page of the built site in a browser, with no network, at a phone's width."""
+
+import json
+import re
+import shutil
+from functools import cache, partial
+from html.parser import HTMLParser
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from threading import Thread
+from urllib.parse import unquote, urlsplit
+
+import pytest
+from playwright.sync_api import sync_playwright
+
+ROOT = Path(__file__).parents[2]
+SITE = ROOT / "_docs"
+NOTEBOOKS = sorted(p for p in ROOT.glob("nbs/**/*.ipynb") if ".ipynb_checkpoints" not in p.parts)
+PAGES = [path.relative_to(ROOT / "nbs").with_suffix(".html").as_posix() for path in NOTEBOOKS]
+BADGE = "https://colab.research.google.com/assets/colab-badge.svg"
+LOOK = """() => {
+    const all = selector => [...document.querySelectorAll(selector)];
+    const prose = document.querySelector("main").cloneNode(true);
+    prose.querySelectorAll("pre, code, script, style, .katex").forEach(node => node.remove());
+    return {
+        prose: prose.textContent,
+        unset: all(".math:not(:has(.katex)), .katex-error").map(node => node.textContent),
+        broken: all("img").filter(image => !image.naturalWidth).map(image => image.src),
+        links: all("a[href]").map(link => link.href),
+        spill: document.documentElement.scrollWidth - window.innerWidth,
+    };
+}"""
+
+
+@cache
+def anchors(file):
+    found, parser = {""}, HTMLParser()
+    parser.handle_starttag = lambda tag, attributes: found.add(dict(attributes).get("id"))
+    parser.feed(file.read_text("utf-8"))
+    return found
+
+
+class Quiet(SimpleHTTPRequestHandler):
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture(scope="module")
+def faults():
+    """What is wrong with a page. The site is served from a subfolder, as GitHub Pages does."""
+    program = next(filter(None, map(shutil.which, ["google-chrome", "chromium"])), None)
+    assert program, "Put chromium or google-chrome on the path."
+    server = ThreadingHTTPServer(("127.0.0.1", 0), partial(Quiet, directory=ROOT))
+    Thread(target=server.serve_forever, daemon=True).start()
+    origin, errors = f"http://127.0.0.1:{server.server_port}/", []
+
+    def dead(link):
+        parts = urlsplit(link)
+        file = ROOT / unquote(parts.path[1:])
+        file = file / "index.html" if file.is_dir() else file
+        inside = file.is_relative_to(SITE) and file.suffix == ".html" and file.is_file()
+        return not (inside and unquote(parts.fragment) in anchors(file))
+
+    def outside(route):
+        if route.request.url != BADGE:
+            errors.append(f"needs the network: {route.request.url}")
+        svg = '<svg xmlns="http://www.w3.org/2000/svg" width="9" height="9"/>'
+        route.fulfill(body=svg, content_type="image/svg+xml")
+
+    def look(name):
+        errors.clear()
+        page.goto(f"{origin}{SITE.name}/{name}")
+        seen = page.evaluate(LOOK)
+        tex = re.findall(r"\\[a-zA-Z(\[]\w*|\$\S[^$]*\$", seen["prose"]) + seen["unset"]
+        links = {link for link in seen["links"] if link.startswith(origin)}
+        return [
+            *errors,
+            *(f"raw TeX: {text}" for text in tex),
+            *(f"broken image: {source[:99]}" for source in seen["broken"]),
+            *(f"dead link: {link}" for link in links if dead(link)),
+            *[f"too wide: {seen['spill']} px"] * (seen["spill"] > 0),
+        ]
+
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=program)
+        page = browser.new_page(viewport={"width": 390, "height": 844})
+        page.route(re.compile(f"^(?!{re.escape(origin)})"), outside)
+        page.on("console", lambda m: m.type == "error" and errors.append(f"console: {m.text}"))
+        page.on("pageerror", lambda error: errors.append(f"console: {error}"))
+        yield look
+    server.shutdown()
+
+
+@pytest.mark.parametrize("name", PAGES)
+def test_page(faults, name):
+    assert faults(name) == []
+
+
+def test_the_sidebar_leads_to_every_page():
+    links = re.findall(r'href="\./([^"]*)"', (SITE / "index.html").read_text("utf-8"))
+    assert set(PAGES) <= set(links)
+
+
+def test_search_knows_every_page():
+    entries = json.loads((SITE / "search.json").read_bytes())
+    assert set(PAGES) <= {entry["href"].split("#")[0] for entry in entries}
+
+
+@pytest.mark.parametrize(
+    ("html", "fault"),
+    [
+        (r"<p>\frac12</p>", "raw TeX"),
+        ("<p>$x_1$</p>", "raw TeX"),
+        ('<span class="math">x_1</span>', "raw TeX"),
+        ('<img src="data:image/png;base64,AAAA">', "broken image"),
+        ('<a href="nowhere.html">a</a>', "dead link"),
+        ('<a href="index.html#nowhere">a</a>', "dead link"),
+        ("<script>nothing()</script>", "console"),
+        ('<img src="https://example.invalid/a.svg">', "needs the network"),
+        ('<p style="width: 500px">a</p>', "too wide"),
+    ],
+)
+def test_a_planted_fault_is_found(faults, html, fault):
+    planted = SITE / f"planted{abs(hash(html))}.html"
+    planted.write_text(f'<link rel="icon" href="data:,"><main>{html}</main>')
+    try:
+        assert [found.split(":")[0] for found in faults(planted.name)] == [fault]
+    finally:
+        planted.unlink()

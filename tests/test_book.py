@@ -1,0 +1,140 @@
+"""The book's own rules: what may import what, and what every notebook has."""
+
+import ast
+import json
+import re
+import runpy
+import shlex
+import shutil
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+import metast
+from metast.presets import resolve
+
+ROOT = Path(__file__).parents[1]
+NOTEBOOKS = sorted(p for p in ROOT.glob("nbs/**/*.ipynb") if ".ipynb_checkpoints" not in p.parts)
+LAYERS = ["data", "model", "engine", "method", "baselines", "cvt", "top", "experiments", "commands"]
+
+
+def cells(path, kind):
+    found = json.loads(path.read_bytes())["cells"]
+    return ["".join(cell["source"]) for cell in found if cell["cell_type"] == kind]
+
+
+def layer(module):
+    name = [*module.split("."), ""][1]
+    return "commands" if name in ("cli", "__main__") else name if name in LAYERS else "top"
+
+
+def test_imports_go_one_way():
+    wrong, seen = [], 0
+    for path in ROOT.glob("metast/**/*.py"):
+        parts = path.relative_to(ROOT).with_suffix("").parts
+        own = layer(".".join(parts))
+        allowed = LAYERS[: LAYERS.index(own) + 1] if own != "cvt" else [*LAYERS[:3], "cvt"]
+        for node in ast.walk(ast.parse(path.read_bytes())):
+            if isinstance(node, ast.ImportFrom):
+                name = ".".join([*parts[: -node.level], node.module or ""])
+                seen += name.startswith("metast")
+                if name.startswith("metast") and layer(name) not in allowed:
+                    wrong.append((path.name, name))
+    assert seen > 100 and not wrong
+
+
+def test_no_notebook_needs_the_tools():
+    code = {path.name: "\n".join(cells(path, "code")) for path in NOTEBOOKS}
+    assert not [k for k, text in code.items() if re.search("(from|import) (nbdev|fastcore)", text)]
+
+
+def test_each_chapter_opens_with_what_it_teaches():
+    folders = "tutorials", "method", "baselines", "cvt"
+    chapters = [p for p in NOTEBOOKS if p.parent.name in folders and p.name != "10_tasks.ipynb"]
+    assert len(chapters) > 30
+    for path in chapters:
+        opening = next(c for c in cells(path, "markdown")[1:] if not c.startswith("[!"))
+        assert re.match(r"After this \w+ you can", opening), path.name
+
+
+def test_the_readme_links_to_files_that_exist():
+    links = re.findall(r"\]\(([^)#:]+)[)#]", (ROOT / "README.md").read_text("utf-8"))
+    assert links and not [link for link in links if not (ROOT / link).exists()]
+
+
+@pytest.fixture
+def prepared(tmp_path):
+    """The quick start after nbs/colab.py has run twice, for a project at `address`."""
+
+    def prepare(address):
+        (tmp_path / "nbs").mkdir(exist_ok=True)
+        shutil.copy(ROOT / "nbs/index.ipynb", path := tmp_path / "nbs/index.ipynb")
+        (tmp_path / "settings.ini").write_text(f"[DEFAULT]\nbranch = main\ngit_url = {address}\n")
+        for _ in range(2):
+            runpy.run_path(str(ROOT / "nbs/colab.py"))["prepare"](tmp_path)
+        return path
+
+    return prepare
+
+
+def pip_arguments(notebook, monkeypatch, installed):
+    """What the first cell asks pip for, where only `installed` packages are."""
+    asked = []
+    monkeypatch.setattr(
+        "importlib.metadata.distributions",
+        lambda name: [SimpleNamespace(version=installed[name])] if name in installed else [],
+    )
+    code = cells(notebook, "code")[0].replace("%pip install --quiet {wanted}", "pip(wanted)")
+    exec(code, {"pip": lambda line: asked.extend(shlex.split(line)), "input": lambda _: "a b.whl"})
+    return asked
+
+
+def test_the_first_cell_installs_only_what_is_missing(prepared, monkeypatch):
+    monkeypatch.delenv("METAST_SOURCE", raising=False)
+    notebook, torch = prepared(""), {"torch": "2.9.0+cu126"}
+    assert "colab-badge" not in notebook.read_text("utf-8")
+    assert pip_arguments(notebook, monkeypatch, {"metast": "1"}) == []
+    assert pip_arguments(notebook, monkeypatch, {}) == ["a b.whl"]
+    monkeypatch.setenv("METAST_SOURCE", "git+file:///metast")
+    assert pip_arguments(notebook, monkeypatch, torch) == [
+        "git+file:///metast",
+        "torch==2.9.0+cu126",
+    ]
+
+
+def test_an_address_gives_one_badge_and_a_default_source(prepared, monkeypatch):
+    monkeypatch.delenv("METAST_SOURCE", raising=False)
+    notebook = prepared("https://github.com/OWNER/NAME.git")
+    assert notebook.read_text("utf-8").count("github/OWNER/NAME/blob/main/nbs/index.ipynb") == 1
+    assert pip_arguments(notebook, monkeypatch, {}) == ["git+https://github.com/OWNER/NAME.git"]
+
+
+@pytest.mark.parametrize(
+    ("uploads", "expected"),
+    [
+        ([{"export.json": b""}, {"raw.txt": b""}], ("export.json", "raw.txt", "export")),
+        ([{"export.json": b""}, {}], ("export.json", None, "export")),
+        ([{}], ("shots", "pool", "weather")),
+    ],
+)
+def test_the_quick_start_takes_uploads_and_saves_to_drive(monkeypatch, uploads, expected):
+    mounted = []
+    drive, files = (
+        SimpleNamespace(mount=mounted.append),
+        SimpleNamespace(upload=iter(uploads).__next__),
+    )
+    monkeypatch.setitem(sys.modules, "google.colab", SimpleNamespace(drive=drive, files=files))
+    names = {"sys": sys, "Path": Path, "labeled": "shots", "unlabeled": "pool", "name": "weather"}
+    exec(next(c for c in cells(ROOT / "nbs/index.ipynb", "code") if "drive.mount" in c), names)
+    assert (names["labeled"], names["unlabeled"], names["name"]) == expected
+    assert names["folder"].is_relative_to(mounted[0])
+
+
+def test_the_environment_can_say_what_auto_means(monkeypatch):
+    monkeypatch.setenv("METAST_PRESET", "smoke")
+    assert [resolve(name, "metast", None, {})[0] for name in ("auto", "gpu")] == ["smoke", "gpu"]
+    monkeypatch.setenv("METAST_PRESET", "fast")
+    with pytest.raises(metast.InputError, match="METAST_PRESET 'fast'"):
+        resolve("auto", "metast", None, {})
