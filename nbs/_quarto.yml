@@ -2,6 +2,7 @@ project:
   type: website
   output-dir: _docs
   resources: [katex]
+  post-render: offline.py
 
 metadata-files: [nbdev.yml]
 
@@ -10,6 +11,7 @@ format:
     theme: default
     css: site.css
     toc: true
+    grid: { body-width: 860px, margin-width: 200px }
     html-math-method: { method: katex, url: /katex/ }
     include-in-header:
       text: '<link rel="icon" href="data:,">'
@@ -28,12 +30,27 @@ website:
       - section: The method
         contents:
           - method/overview.ipynb
-          - auto: method/0*
+          - method/00_teacher.ipynb
+          - method/01_self_training.ipynb
+          - method/02_acquisition.ipynb
+          - method/03_reweighting.ipynb
+          - method/04_algorithm.ipynb
+          - method/05_plus.ipynb
+          - method/06_differences.ipynb
       - section: Baselines
         contents: baselines/*
       - section: Cross-View Training
         contents:
-          - auto: cvt/0*
+          - cvt/00_views.ipynb
+          - cvt/01_training.ipynb
+          - cvt/02_rivals.ipynb
+          - cvt/03_parsing.ipynb
+          - cvt/04_trees.ipynb
+          - cvt/05_multitask.ipynb
+          - cvt/06_translation.ipynb
+          - cvt/07_beam_search.ipynb
+          - cvt/08_transfer.ipynb
+          - cvt/09_elmo.ipynb
           - 24_fit_cvt.ipynb
       - section: Results and speed
         contents:
@@ -87,4 +104,6 @@ website:
           - section: Commands
             contents:
               - 15_cli.ipynb
-              - auto: commands/*
+              - commands/00_options.ipynb
+              - commands/01_benchmark.ipynb
+              - commands/02_cvt.ipynb

@@ -9,10 +9,13 @@ import nbformat
 from nbclient import NotebookClient
 from nbdev.clean import nbdev_clean
 
-os.environ["TQDM_DISABLE"] = "1"
+os.environ.update(TQDM_DISABLE="1", HF_HUB_DISABLE_PROGRESS_BARS="1")
 for path in map(Path, sys.argv[1:]):
     notebook = nbformat.read(path, as_version=4)
     with TemporaryDirectory() as elsewhere:  # as on Colab, no file of ours is at hand
         NotebookClient(notebook, record_timing=False, coalesce_streams=True).execute(cwd=elsewhere)
+    for cell in notebook.cells:
+        if cell.cell_type == "code" and "#| warning: false" in cell.source:
+            cell.outputs = [output for output in cell.outputs if output.get("name") != "stderr"]
     nbformat.write(notebook, path)
     nbdev_clean(str(path))

@@ -16,7 +16,10 @@ from playwright.sync_api import sync_playwright
 ROOT = Path(__file__).parents[2]
 SITE = ROOT / "_docs"
 NOTEBOOKS = sorted(p for p in ROOT.glob("nbs/**/*.ipynb") if ".ipynb_checkpoints" not in p.parts)
-PAGES = [path.relative_to(ROOT / "nbs").with_suffix(".html").as_posix() for path in NOTEBOOKS]
+PAGES = [  # nbdev drops a notebook's number
+    path.relative_to(ROOT / "nbs").with_name(re.sub(r"^\d+_", "", path.stem) + ".html").as_posix()
+    for path in NOTEBOOKS
+]
 BADGE = "https://colab.research.google.com/assets/colab-badge.svg"
 LOOK = """() => {
     const all = selector => [...document.querySelectorAll(selector)];
