@@ -267,10 +267,8 @@ def test_the_saved_folder_records_the_run(model):
         0,
         120,
     )
-    assert (
-        record["inputs"]["labeled"]["count"] == 60
-        and torch.__version__.startswith(record["versions"]["torch"])
-    )
+    assert record["inputs"]["labeled"]["count"] == 60
+    assert torch.__version__.startswith(record["versions"]["torch"])
     assert "music genre" in (model / "README.md").read_text()
 
 

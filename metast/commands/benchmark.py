@@ -121,12 +121,15 @@ def _benchmark_step(
     encoder: Encoder = None,
     repeats: _Repeats = 3,
     device: Device = "auto",
+    cuda_graphs: Annotated[
+        bool, typer.Option(help="On a GPU, replay our steps as graphs.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     "Time a student step: as published, as we run it, and without meta-weights."
     from metast.experiments.timing import time_steps
 
-    _print_row(time_steps(encoder, repeats, device), as_json)
+    _print_row(time_steps(encoder, repeats, device, cuda_graphs), as_json)
 
 
 @benchmark.command("tag")

@@ -27,7 +27,7 @@ class Settings:
     frozen_depth: float = 0.0  # the share of the layers, from the bottom, left as pre-trained
     device: str = "auto"  # auto, cpu, cuda or cuda:N
     precision: str = "auto"  # auto, fp32, bf16 or fp16
-    cuda_graphs: bool = True  # on a GPU, replay recorded steps
+    cuda_graphs: bool = False  # on a GPU, replay recorded steps; not yet tried on one
 
     # The BiLSTM (cvt, its baselines and seqvat)
     word_vectors: str = ""  # a file in GloVe's format, in place of the encoder's table

@@ -127,11 +127,14 @@ def _in_turn(timers: Mapping[str, Callable[[], float]], repeats: int) -> dict[st
     return {name: median(seconds[name] for seconds in rounds) for name in timers}
 
 # %% ../../nbs/experiments/04_timing.ipynb #d892ef28
-def time_steps(encoder: str | None = None, repeats: int = 3, device: str = "auto") -> Row:
+def time_steps(
+    encoder: str | None = None, repeats: int = 3, device: str = "auto", cuda_graphs: bool = False
+) -> Row:
     "The row of `metast benchmark step`."
     encoder = encoder or resolve("auto", "metast", None, {"device": device})[1].encoder
     steps = 1 + _timed_steps(pick_device(device))[1]
     changes = PAPER_ON_SNIPS | {"encoder": encoder, "device": device, "student_steps": steps}
+    changes["cuda_graphs"] = cuda_graphs
     data, peaks = snips(), dict[str, int]()
     run = start_run(data.shots, data.pool, override(PRESETS["paper"], changes))
     literal = cache(lambda: Literal(run))  # built late, and timed last, so the peaks stay apart
@@ -152,6 +155,7 @@ def time_steps(encoder: str | None = None, repeats: int = 3, device: str = "auto
         **{f"{name}_ms": round(1000 * seconds[name], 1) for name in reversed(timers)},
         "speedup": round(seconds["literal"] / seconds["metast"], 1),
         "peak_mb": peaks,
+        "cuda_graphs": cuda_graphs and run.network.device.type == "cuda" and run.network.packs,
         "precision": str(run.network.compute).removeprefix("torch."),
         "hardware": hardware(str(pick_device(device))),
         "torch": torch.__version__,

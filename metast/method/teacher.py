@@ -36,7 +36,7 @@ def weighted_loss(network: Network, windows: Sequence[Window], weights: Tensor) 
         losses = word_losses(network(batch), batch)
         return (weights[starts[rows.start] : starts[rows.stop]] * losses).sum()
 
-    def replayed(graphs: Graphs, rows: slice, scale: Tensor | float) -> Tensor:  # on a GPU
+    def replayed(graphs: Graphs, rows: slice, scale: Tensor | float) -> Tensor:  # CUDA graphs
         scaled = scale * weights[starts[rows.start] : starts[rows.stop]]
         return graphs.backward(word_losses, windows[rows], scaled) / scale
 

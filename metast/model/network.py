@@ -63,7 +63,7 @@ class Network(nn.Module):
         self.compute = torch.float32
         self.packs = model.config.model_type in _PACKING
         self.at_once = sys.maxsize  # sentences in one pass; lowered if the memory runs out
-        self.graphs: Graphs | None = None  # during a stage of training on a GPU
+        self.graphs: Graphs | None = None  # during a stage of training, if asked for
 
     @property
     def device(self) -> torch.device:
