@@ -2,7 +2,7 @@ project:
   type: website
   output-dir: _docs
   resources: [katex]
-  post-render: offline.py
+  post-render: ../nbs/offline.py  # nbdev renders a copy in _proc, without the scripts
 
 metadata-files: [nbdev.yml]
 

@@ -10,7 +10,7 @@ trap 'rm -rf "$scratch"' EXIT
     "${TORCH:-torch}" "$scratch"/metast-*.whl
 cd "$scratch"
 unset PYTHONPATH
-env/bin/metast demo --preset smoke | tee demo.txt
+OMP_NUM_THREADS=1 env/bin/metast demo --preset smoke | tee demo.txt
 grep -q "SNIPS test F1" demo.txt
 env/bin/python - <<'PYTHON'
 from importlib.resources import files
