@@ -118,7 +118,8 @@ def test_two_processes_give_the_update_of_one(cli, encoders, tmp_path, method):
     _, printed, _ = cli(*arguments, "--out", tmp_path / "one")
     done = launch(tmp_path, *arguments, "--out", "two")
     assert done.returncode == 0, done.stderr
-    assert done.stdout == printed and done.stderr.count("Saved the model") == 1
+    ours = [line for line in done.stdout.splitlines() if line and not line.startswith("[Gloo]")]
+    assert ours == printed.splitlines() and done.stderr.count("Saved the model") == 1
     one, two = (load_file(tmp_path / name / "model.safetensors") for name in ("one", "two"))
     start = load_file(f"{encoders['bert']}/model.safetensors")
     name = "encoder.layer.0.output.dense.weight"
