@@ -10,9 +10,10 @@ TORCH ?= $(if $(shell command -v nvidia-smi),torch,torch==2.13.0)
 demo: .venv/.package
 	.venv/bin/metast demo $(ARGS)
 
+# The notebooks often wait on the model hub, so they get more workers than there are cores.
 test: .venv/.tools
 	OMP_NUM_THREADS=1 .venv/bin/pytest -q -n 2
-	METAST_PRESET=smoke TQDM_DISABLE=1 OMP_NUM_THREADS=1 .venv/bin/nbdev_test --n_workers 2
+	METAST_PRESET=smoke TQDM_DISABLE=1 OMP_NUM_THREADS=1 .venv/bin/nbdev_test --n_workers 4
 
 # Exporting never removes a module, so the generated ones are deleted first to catch orphans.
 lint: .venv/.tools
