@@ -1,7 +1,6 @@
 """Give every notebook what Colab needs: a cell that installs metast, a GPU request and a badge."""
 
 import re
-import sys
 from configparser import ConfigParser
 from pathlib import Path
 
@@ -49,4 +48,4 @@ def prepare(root: Path) -> None:
 
 
 if __name__ == "__main__":
-    prepare(Path(sys.argv[1]) if sys.argv[1:] else Path(__file__).parents[1])
+    prepare(Path(__file__).parents[1])

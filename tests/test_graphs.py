@@ -99,7 +99,7 @@ def test_a_stage_learns_the_same_with_graphs_or_no_room_for_them(
     asked, real = [], graphs.record
     monkeypatch.setattr(graphs, "record", record)
     if device == "cpu":
-        monkeypatch.setattr(loop, "_can_record", lambda run: run.settings.cuda_graphs)
+        monkeypatch.setattr(loop, "can_record", lambda run: run.settings.cuda_graphs)
     launched = losses(False)
     assert not asked
     torch.testing.assert_close(losses(True), launched, atol=1e-4, rtol=0)

@@ -3,6 +3,7 @@
 import json
 import shutil
 from dataclasses import replace
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -268,7 +269,7 @@ def test_the_saved_folder_records_the_run(model):
         120,
     )
     assert record["inputs"]["labeled"]["count"] == 60
-    assert torch.__version__.startswith(record["versions"]["torch"])
+    assert record["versions"]["torch"] == version("torch")
     assert "music genre" in (model / "README.md").read_text()
 
 

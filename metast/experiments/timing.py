@@ -20,7 +20,7 @@ import transformers
 
 from ..data.corpora import snips
 from ..data.messages import progress
-from ..engine.loop import Loss, optimise
+from ..engine.loop import Loss, can_record, optimise
 from ..engine.precision import pick_device
 from ..engine.run import Run, start_run
 from ..engine.settings import override
@@ -155,7 +155,7 @@ def time_steps(
         **{f"{name}_ms": round(1000 * seconds[name], 1) for name in reversed(timers)},
         "speedup": round(seconds["literal"] / seconds["metast"], 1),
         "peak_mb": peaks,
-        "cuda_graphs": cuda_graphs and run.network.device.type == "cuda" and run.network.packs,
+        "cuda_graphs": can_record(run),
         "precision": str(run.network.compute).removeprefix("torch."),
         "hardware": hardware(str(pick_device(device))),
         "torch": torch.__version__,
