@@ -1007,6 +1007,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '', 'doc_host': '', 'git_url
                                       'metast.model.network.loading': ('model/network.html#loading', 'metast/model/network.py'),
                                       'metast.model.network.new_network': ('model/network.html#new_network', 'metast/model/network.py'),
                                       'metast.model.network.packed_inputs': ('model/network.html#packed_inputs', 'metast/model/network.py'),
+                                      'metast.model.network.pretrained': ('model/network.html#pretrained', 'metast/model/network.py'),
                                       'metast.model.network.quiet_transformers': ( 'model/network.html#quiet_transformers',
                                                                                    'metast/model/network.py'),
                                       'metast.model.network.saved_network': ( 'model/network.html#saved_network',

@@ -36,6 +36,11 @@ def test_a_batch_gives_what_the_stock_model_gives_each_sentence(make_run, family
     assert (len(batch.pieces) < len(run.shots)) == (family != "electra")
 
 
+def test_no_layer_is_swapped_for_a_kernel_from_the_hub(make_run, tagger, device):
+    for network in make_run(device=device).network, tagger.network:
+        assert not network.train().eval().model.use_kernels
+
+
 @pytest.mark.parametrize("family", FAMILIES)
 def test_words_are_spelt_as_in_running_text(make_run, family):
     network = make_run(family).network

@@ -14,7 +14,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 from transformers import AutoModelForMaskedLM, PreTrainedModel
@@ -28,7 +27,7 @@ from ..method.algorithm import Method
 from ..method.self_training import draw_pool
 from ..method.teacher import train_teacher
 from ..model.batches import Batch
-from ..model.network import Network, loading
+from ..model.network import Network, loading, pretrained
 from ..model.pieces import Window
 
 # %% ../../nbs/baselines/05_continued_pretraining.ipynb #131fe199
@@ -48,12 +47,7 @@ def language_model(run: Run) -> Iterator[PreTrainedModel]:
     "The network's encoder under a head that predicts pieces, and that trains with it for a while."
     network, encoder = run.network, run.settings.encoder
     with loading(f"{encoder!r} as a masked language model", "Choose another encoder or method."):
-        model = AutoModelForMaskedLM.from_pretrained(
-            encoder,
-            config=deepcopy(network.model.config),
-            dtype=torch.float32,
-            trust_remote_code=False,
-        )
+        model = pretrained(AutoModelForMaskedLM, encoder, config=deepcopy(network.model.config))
     setattr(model, model.base_model_prefix, network.model.base_model)
     model.tie_weights()
     network.language_model = model.to(network.device)

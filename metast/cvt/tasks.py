@@ -33,7 +33,7 @@ from ..model.batches import Batch
 from ..model.decoding import viterbi
 from ..model.kernels import fast_products
 from ..model.memory import in_parts
-from ..model.network import dropout_off, loading
+from ..model.network import dropout_off, loading, pretrained
 from ..model.pieces import NO_TAG, Encoded, Ids, Window
 
 # %% ../../nbs/cvt/10_tasks.ipynb #9524417c
@@ -116,9 +116,7 @@ def _new_network(entries: list[Entry], settings: Settings, method: str) -> TaskN
             *new_model(settings, tasks=entries, views=method == "cvt"), settings.max_length
         )
     with loading(f"the encoder {settings.encoder!r}", "Give one such as BERT or RoBERTa."):
-        source = AutoModel.from_pretrained(
-            settings.encoder, dtype=torch.float32, trust_remote_code=False
-        )
+        source = pretrained(AutoModel, settings.encoder)
     parts = {"language_model": source.config.to_diff_dict(), "lstm": method == "bilstm_elmo"}
     model, tokenizer = new_model(settings, tasks=entries, **parts)
     assert model.mix

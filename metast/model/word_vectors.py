@@ -18,7 +18,7 @@ from transformers import AutoModel, PreTrainedTokenizerBase, PreTrainedTokenizer
 
 from ..data.messages import InputError
 from ..data.source import FileError, shown, stream_lines
-from .network import load_tokenizer, loading
+from .network import load_tokenizer, loading, pretrained
 
 # %% ../../nbs/model/07_word_vectors.ipynb #f54df6a1
 Vectors = tuple[PreTrainedTokenizerBase, Tensor]  # the table has a row for each piece
@@ -29,7 +29,7 @@ def encoder_vectors(encoder: str) -> Vectors:
     advice = "Give the Hugging Face id or the folder of an encoder such as BERT or RoBERTa."
     with loading(f"the encoder {encoder!r}", advice):
         tokenizer = load_tokenizer(encoder)
-        model = AutoModel.from_pretrained(encoder, dtype=torch.float32, trust_remote_code=False)
+        model = pretrained(AutoModel, encoder)
     table = model.get_input_embeddings().weight.detach()
     centred = table - table.mean(0)
     return tokenizer, 0.4 * centred / centred.std()
