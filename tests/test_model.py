@@ -8,13 +8,14 @@ import torch
 from conftest import FAMILIES, toy_corpus
 from hypothesis import given
 from hypothesis import strategies as st
+from transformers import XLMRobertaTokenizer
 
 from metast import Example, Span, Tagger
 from metast.data.corpora import read_snips
 from metast.data.tags import split_words
 from metast.model.decoding import predict, viterbi
 from metast.model.network import new_network
-from metast.model.pieces import all_windows, plan_windows
+from metast.model.pieces import all_windows, encode, plan_windows
 from metast.presets import PRESETS
 
 
@@ -39,6 +40,15 @@ def test_a_batch_gives_what_the_stock_model_gives_each_sentence(make_run, family
 def test_no_layer_is_swapped_for_a_kernel_from_the_hub(make_run, tagger, device):
     for network in make_run(device=device).network, tagger.network:
         assert not network.train().eval().model.use_kernels
+
+
+def test_a_script_without_spaces_gets_no_space_marks():
+    names = ["<s>", "<pad>", "</s>", "<unk>", "<mask>", "▁", "日", "本", "▁本", "▁雨", "▁in", "x"]
+    tokenizer = XLMRobertaTokenizer(vocab=[(name, -1.0) for name in names])
+    [window] = all_windows(encode([Example("in x 日本雨語")], tokenizer, 16))
+    spelt = " ".join(names[piece] for piece in window.pieces)
+    assert spelt == "<s> ▁in ▁ x 日 本 ▁雨 <unk> </s>"
+    assert window.firsts.tolist() == [1, 2, 4, 5, 6, 7]
 
 
 @pytest.mark.parametrize("family", FAMILIES)

@@ -16,15 +16,26 @@ from numpy.typing import NDArray
 from transformers import PreTrainedTokenizerBase
 
 from ..data.example import Example
-from ..data.tags import Bounds, spans_to_tags, split_words
+from ..data.tags import Bounds, is_unspaced, spans_to_tags, split_words
 
 # %% ../../nbs/model/00_pieces.ipynb #ed4c2ae2
+def _unmarked(tokenizer: PreTrainedTokenizerBase, ids: list[int]) -> list[int]:
+    first = str(tokenizer.convert_ids_to_tokens(ids[0])).removeprefix("▁")
+    if not first:
+        return ids[1:]
+    bare = tokenizer.backend_tokenizer.token_to_id(first)
+    return ids if bare is None else [bare, *ids[1:]]
+
+
 def spell(tokenizer: PreTrainedTokenizerBase, words: Sequence[str], limit: int) -> list[list[int]]:
     "Between one and `limit` piece ids for each of `words`."
     if not words:
         return []
     spaced = [" " + word.encode(errors="replace").decode() for word in words]  # lone surrogates
     found = tokenizer(spaced, add_special_tokens=False, verbose=False)["input_ids"]
+    for n, word in enumerate(words):
+        if found[n] and is_unspaced(word):
+            found[n] = _unmarked(tokenizer, found[n])
     unknown = tokenizer.sep_token_id if tokenizer.unk_token_id is None else tokenizer.unk_token_id
     return [ids[:limit] or [unknown] for ids in found]
 
