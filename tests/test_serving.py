@@ -5,6 +5,7 @@ import shutil
 from dataclasses import replace
 
 import pytest
+import torch
 from conftest import FAMILIES, toy_corpus
 
 import metast
@@ -45,6 +46,16 @@ def test_the_int8_export_serves_the_commands(cli, model, tmp_path):
     (served / "model.onnx").write_bytes(b"cut")
     with pytest.raises(InputError, match="export it again"):
         Tagger.load(served)
+
+
+def test_a_model_that_cannot_be_traced_is_not_blamed_on_the_disk(cli, model, tmp_path, monkeypatch):
+    def export(*arguments, **options):
+        raise torch.onnx.OnnxExporterError("No such operator.\nA page of advice")
+
+    monkeypatch.setattr(torch.onnx, "export", export)
+    status, _, message = cli("export", model, "--onnx", tmp_path)
+    assert status and "Cannot export this model to ONNX: No such operator. Serve" in message
+    assert not [*tmp_path.iterdir()]
 
 
 def test_an_export_harms_no_other_folder(cli, model, tmp_path):

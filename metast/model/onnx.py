@@ -35,13 +35,17 @@ def require_onnx(*packages: str) -> None:
 
 
 @contextmanager
-def _quietly() -> Iterator[None]:
-    "Hide the exporter's and the quantiser's advice to their own callers."
+def _exporting() -> Iterator[None]:
+    "Hide the exporter's and the quantiser's advice to their own callers, and say what failed."
     before = logging.root.manager.disable
     logging.disable(logging.WARNING)
     try:
         with warnings.catch_warnings(action="ignore"):
             yield
+    except torch.onnx.OnnxExporterError as error:
+        reason = str(error.__cause__ or error).strip().split("\n")[0].rstrip(".")
+        advice = "Serve the trained folder instead."
+        raise InputError(f"Cannot export this model to ONNX: {reason}. {advice}") from error
     finally:
         logging.disable(before)
 
@@ -51,7 +55,7 @@ def to_onnx(model: nn.Module, path: Path, precision: str) -> None:
     from onnxruntime.quantization import quantize_dynamic
 
     example = {name: torch.ones(2, 7, dtype=torch.long) for name in ("input_ids", "attention_mask")}
-    with _quietly(), TemporaryDirectory() as scratch:
+    with _exporting(), TemporaryDirectory() as scratch:
         exact = Path(scratch, ONNX_FILE) if precision == "int8" else path
         program: Any = torch.onnx.export(
             model.eval(),
