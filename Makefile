@@ -37,8 +37,8 @@ docs: .venv/.tools
 test-site: docs
 	.venv/bin/pytest -q tests/site
 
-test-wheel: .venv/.tools
-	TORCH="$(TORCH)" tests/wheel.sh
+test-wheel:
+	PYTHON="$(PYTHON)" TORCH="$(TORCH)" tests/wheel.sh
 
 .venv/.package: settings.ini setup.py
 	test -d .venv || $(PYTHON) -m venv .venv

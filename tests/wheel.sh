@@ -4,12 +4,17 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
-.venv/bin/python -m build --quiet --outdir "$scratch"
-.venv/bin/python -m venv --without-pip "$scratch/env"
-.venv/bin/python -m pip --python "$scratch/env" install --quiet --no-compile \
-    "${TORCH:-torch}" "$scratch"/metast-*.whl
+# Build from a copy, so that other checks can work on the checkout meanwhile.
+mkdir "$scratch/source"
+cp -r metast LICENSE ./*.* "$scratch/source"
+rm -rf "$scratch"/source/*.egg-info
 cd "$scratch"
 unset PYTHONPATH
+"${PYTHON:-python3}" -m venv env
+env/bin/pip install --quiet --upgrade pip build
+env/bin/python -m build --quiet --outdir . source
+rm -rf source
+env/bin/pip install --quiet --no-compile "${TORCH:-torch}" metast-*.whl
 OMP_NUM_THREADS=1 env/bin/metast demo --preset smoke | tee demo.txt
 grep -q "SNIPS test F1" demo.txt
 env/bin/python - <<'PYTHON'
