@@ -17,5 +17,7 @@ for path in map(Path, sys.argv[1:]):
     for cell in notebook.cells:
         if cell.cell_type == "code" and "#| warning: false" in cell.source:
             cell.outputs = [output for output in cell.outputs if output.get("name") != "stderr"]
-    nbformat.write(notebook, path)
-    nbdev_clean(str(path))
+    fresh = path.with_suffix(".new")  # the tests may be reading the notebook meanwhile
+    nbformat.write(notebook, fresh)
+    nbdev_clean(str(fresh))
+    fresh.replace(path)
