@@ -21,6 +21,7 @@ _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\u30fc\p{Thai}\p{Lao}\p{Khmer}\p{M
 _LETTER = rf"[[\p{{L}}\p{{N}}]--{_UNSPACED}]"
 _ATTACHED = r"[\p{M}\u00ad\u200c\u200d]"  # accents, the soft hyphen, joiners
 _WORD = regex.compile(rf"{_LETTER}[{_LETTER}{_ATTACHED}]*|[^\s\x1c-\x1f]{_ATTACHED}*", regex.V1)
+_STARTS_UNSPACED = regex.compile(_UNSPACED)
 
 
 def split_words(text: str) -> list[Bounds]:
@@ -30,7 +31,7 @@ def split_words(text: str) -> list[Bounds]:
 
 def is_unspaced(word: str) -> bool:
     "Whether `word` is in a script that is written without spaces."
-    return bool(regex.match(_UNSPACED, word))
+    return bool(_STARTS_UNSPACED.match(word))
 
 # %% ../../nbs/data/02_tags.ipynb #74cd2448
 def tag_names(types: Iterable[str]) -> list[str]:
