@@ -156,12 +156,8 @@ def test_a_change_is_named_and_nothing_is_lost(fit, stop, tmp_path, change, name
     with pytest.raises(InputError, match=f"unfinished run.*{named}.*--overwrite"):
         fit(**change)
     assert (tmp_path / "model" / CHECKPOINT).read_bytes() == before
-
-
-def test_overwriting_an_unfinished_run_starts_afresh(fit, stop, tmp_path):
-    interrupt(fit, stop, 7)
-    fit(overwrite=True, labeled=SHOTS[1:])
-    fit("whole", labeled=SHOTS[1:])
+    fit(overwrite=True, **change)
+    fit("whole", **change)
     assert outcome(tmp_path / "model") == outcome(tmp_path / "whole")
 
 
