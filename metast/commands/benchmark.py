@@ -71,6 +71,7 @@ def _benchmark_run(
     changes: Set = None,
     results: _Results = Path("results.jsonl"),
     data_dir: _DataDir = None,
+    stages: Annotated[bool, typer.Option("--stages", help="Also score each stage.")] = False,
 ) -> None:
     "Train and score every combination. Separate several values with commas."
     draws: list[int | None] = [*_numbers(draw, "--draw")] or [None]
@@ -85,6 +86,7 @@ def _benchmark_run(
         split=split,
         settings=parse_settings(changes),
         data_dir=data_dir,
+        stages=stages,
     ):
         shown = ("corpus", "shots", "draw", "method", "seed", "split", "f1", "seconds")
         print(json.dumps({key: row[key] for key in shown}), flush=True)

@@ -145,9 +145,12 @@ def run_grid(
     split: str = "test",
     settings: Mapping[str, object] | None = None,
     data_dir: Path | None = None,
+    stages: bool = False,  # also score after each stage, which counts in `seconds`
 ) -> Iterator[Row]:
     "The row of each cell, trained now unless `results` has it."
-    from metast.planning import plan  # these import torch
+    import torch
+
+    from metast.planning import plan
     from metast.running import train
 
     check_name("--split", split, ["test", "dev"])
@@ -156,7 +159,8 @@ def run_grid(
         data = task.load(data_dir)
         for method, seed in product(methods, seeds):
             changes = task_settings(task, data, method, preset, settings or {})
-            job = plan(Inputs(data.shots, data.pool, None), method, preset, None, seed, changes)
+            inputs = Inputs(data.shots, data.pool, getattr(data, split) if stages else None)
+            job = plan(inputs, method, preset, None, seed, changes)
             cell = asdict(task) | {"split": split}
             cell |= {key: job.record[key] for key in ("method", "preset", "seed", "settings")}
             own = task_settings(task, data, method, job.record["preset"], {})
@@ -169,6 +173,8 @@ def run_grid(
         if row := next((row for row in finished if holds(row, cell)), None):
             notice(f"Already in {results}: {cell['method']} on {cell['corpus']}.")
         else:
+            if torch.cuda.is_initialized():
+                torch.cuda.reset_peak_memory_stats()
             started = time.perf_counter()
             tagger = train(job)
             seconds, scores = round(time.perf_counter() - started, 1), tagger.evaluate(gold)
@@ -184,6 +190,10 @@ def run_grid(
                 "hardware": hardware(str(tagger.network.device)),
                 "versions": tagger.record["versions"],
             }
+            if stages:
+                row["stages"] = {s.name: round(s.test_f1 or 0, 2) for s in tagger.history}
+            if (device := tagger.network.device).type == "cuda":
+                row["peak_mb"] = torch.cuda.max_memory_allocated(device) // 10**6
             append_line(results, json.dumps(row) + "\n")
             finished.append(row)
         yield row
