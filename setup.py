@@ -22,7 +22,7 @@ setup(
     packages=find_packages(include=["metast", "metast.*"]),
     package_data={
         "metast": ["py.typed"],
-        "metast.data": ["*/*.gz", "*/README.md", "*.csv"],
+        "metast.data": ["bundled/*/*.gz", "bundled/*/README.md", "bundled/*.csv"],
         "metast.experiments": ["*.jsonl"],
     },
     install_requires=config["requirements"].split(),

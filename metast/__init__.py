@@ -2,44 +2,43 @@
 
 __version__ = "0.1.0"
 
-from importlib import import_module
+import sys
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
-from metast.cvt_training import fit_cvt
-from metast.data.example import Example, Span
-from metast.data.messages import InputError
-from metast.data.reading import read
-from metast.data.sentences import Sentence
-from metast.training import demo, fit
+from metast.moved import _find, _Hook
 
 if TYPE_CHECKING:
-    from metast.cvt_model import CVTModel
-    from metast.method.self_training import Lesson
-    from metast.tagger import Tagger
+    from metast.cvt.model import CVTModel
+    from metast.data.example import Example, Span
+    from metast.data.reading import read
+    from metast.errors import InputError
+    from metast.data.tasks.sentences import Sentence
+    from metast.inference.tagger import Tagger
+    from metast.method.algorithm import Method
+    from metast.method.committee import Voter
+    from metast.method.self_training import StudentStep
+    from metast.method.self_training import StudentStep as Lesson
+    from metast.train.fit import demo, fit
+    from metast.train.fit_cvt import fit_cvt
 
-__all__ = [
-    "CVTModel",
-    "Example",
-    "InputError",
-    "Lesson",
-    "Sentence",
-    "Span",
-    "Tagger",
-    "demo",
-    "fit",
-    "fit_cvt",
-    "read",
-]
+__all__ = ["CVTModel", "Example", "InputError", "Lesson", "Method", "Sentence", "Span"]
+__all__ += ["StudentStep", "Tagger", "Voter", "demo", "fit", "fit_cvt", "read"]
 
-# These import torch, which takes seconds, so they load when first used.
-_LAZY = {
-    "CVTModel": "metast.cvt_model",
-    "Lesson": "metast.method.self_training",
-    "Tagger": "metast.tagger",
-}
+# These load when first used, since some import torch, which takes seconds or may be absent.
+_LAZY = ["errors:InputError", "data.example:Example", "data.example:Span", "data.reading:read"]
+_LAZY += ["data.tasks.sentences:Sentence", "inference.tagger:Tagger", "cvt.model:CVTModel"]
+_LAZY += ["method.algorithm:Method", "method.committee:Voter", "method.self_training:StudentStep"]
+_LAZY += ["train.fit:demo", "train.fit:fit", "train.fit_cvt:fit_cvt"]
 
 
 def __getattr__(name: str) -> object:
-    if name not in _LAZY:
-        raise AttributeError(f"module 'metast' has no attribute {name!r}")
-    return getattr(import_module(_LAZY[name]), name)
+    path = next((path for path in _LAZY if path.endswith(f":{name}")), None)
+    return resolve_name(f"metast.{path}") if path else _find("", name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, *globals()]
+
+
+sys.meta_path.insert(0, _Hook())  # before any module of ours is imported

@@ -1,6 +1,6 @@
 """`python -m metast`."""
 
-from metast.cli import main
+from metast.cli.entry import main
 
 if __name__ == "__main__":
     main()

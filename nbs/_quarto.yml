@@ -35,15 +35,16 @@ website:
           - method/02_acquisition.ipynb
           - method/03_reweighting.ipynb
           - method/04_algorithm.ipynb
-          - method/05_plus.ipynb
-          - method/06_differences.ipynb
+          - method/05_committee.ipynb
+          - method/06_plus.ipynb
+          - method/07_differences.ipynb
       - section: Baselines
         contents: baselines/*
       - section: Cross-View Training
         contents:
           - cvt/00_views.ipynb
           - cvt/01_training.ipynb
-          - cvt/02_rivals.ipynb
+          - cvt/02_noise.ipynb
           - cvt/03_parsing.ipynb
           - cvt/04_trees.ipynb
           - cvt/05_multitask.ipynb
@@ -51,7 +52,7 @@ website:
           - cvt/07_beam_search.ipynb
           - cvt/08_transfer.ipynb
           - cvt/09_elmo.ipynb
-          - 24_fit_cvt.ipynb
+          - train/09_fit_cvt.ipynb
       - section: Results and speed
         contents:
           - experiments/01_results.ipynb
@@ -67,34 +68,46 @@ website:
           - reference/api.ipynb
           - reference/commands.ipynb
           - reference/settings.ipynb
-          - 22_methods.ipynb
+          - train/00_methods.ipynb
           - reference/formats.ipynb
-          - 11_folder.ipynb
-          - 19_resuming.ipynb
-          - 17_report.ipynb
+          - inference/04_folder.ipynb
+          - train/05_resuming.ipynb
+          - train/04_report.ipynb
           - reference/limits.ipynb
       - section: Inside the library
         contents:
           - reference/developing.ipynb
+          - 00_errors.ipynb
+          - 01_moved.ipynb
           - section: Data
             contents: data/**
+          - section: Tagging
+            contents:
+              - inference/00_windows.ipynb
+              - inference/01_scorer.ipynb
+              - inference/02_decoding.ipynb
+              - inference/03_settings.ipynb
+              - inference/05_onnx.ipynb
+              - inference/06_suggesting.ipynb
+              - inference/07_tagger.ipynb
+              - inference/08_files.ipynb
           - section: Model
             contents: model/*
           - section: Engine
             contents: engine/*
           - section: From files to a model
             contents:
-              - 10_presets.ipynb
-              - 12_inputs.ipynb
-              - 14_training.ipynb
-              - 20_planning.ipynb
-              - 21_running.ipynb
-              - 16_watching.ipynb
-              - 13_tagger.ipynb
-              - 18_suggesting.ipynb
+              - train/01_presets.ipynb
+              - train/11_cvt_methods.ipynb
+              - train/08_fit.ipynb
+              - train/02_planning.ipynb
+              - train/06_running.ipynb
+              - train/12_taggers.ipynb
+              - train/03_watching.ipynb
+              - train/07_tasks.ipynb
               - cvt/10_tasks.ipynb
-              - 25_cvt_running.ipynb
-              - 23_cvt_model.ipynb
+              - cvt/11_model.ipynb
+              - train/10_loading.ipynb
           - section: Benchmarks
             contents:
               - experiments/00_runner.ipynb
@@ -102,8 +115,4 @@ website:
               - experiments/04_timing.ipynb
               - experiments/10_cvt_runner.ipynb
           - section: Commands
-            contents:
-              - 15_cli.ipynb
-              - commands/00_options.ipynb
-              - commands/01_benchmark.ipynb
-              - commands/02_cvt.ipynb
+            contents: cli/*

@@ -10,10 +10,10 @@ from hypothesis import HealthCheck, settings
 from tokenizers import Tokenizer, models, pre_tokenizers, processors, trainers
 
 import metast
-from metast.cli import main
+from metast.cli.entry import main
 from metast.engine.checkpoints import Journal
 from metast.engine.run import start_run
-from metast.presets import resolve
+from metast.train.presets import resolve
 
 settings.register_profile(
     "quick",

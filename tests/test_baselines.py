@@ -2,7 +2,7 @@
 
 import json
 from copy import deepcopy
-from dataclasses import replace
+from dataclasses import fields, replace
 from functools import partial
 from itertools import product
 
@@ -21,15 +21,16 @@ from metast.baselines.continued_pretraining import corrupt, language_model, piec
 from metast.baselines.seqvat import load_crf_network, outcomes, seqvat_penalty, train_crf
 from metast.baselines.soft_labels import soft_labels
 from metast.engine.run import snapshot, start_run
+from metast.method.algorithm import METAST
 from metast.method.reweighting import MetaWeights, literal_usefulness
-from metast.method.self_training import Lesson, normalise, student_objective
+from metast.method.self_training import StudentStep, normalise, student_objective
 from metast.method.teacher import train_teacher, word_losses
-from metast.methods import ALL_METHODS
 from metast.model.batches import collate
 from metast.model.crf import CRF
 from metast.model.perturbations import adversarial_offsets, perturbed, random_offsets
 from metast.model.word_vectors import read_vectors
-from metast.presets import resolve
+from metast.train.methods import ALL_METHODS
+from metast.train.presets import resolve
 
 SHOTS, POOL, TEST = toy_corpus(40), toy_corpus(60, 1), toy_corpus(20, 2)
 
@@ -90,8 +91,8 @@ def test_soft_meta_weights_equal_the_literal_step(make_run):
     windows = [x.window for x in soft_labels(run, run.pool[:5], 1)]
     train_teacher(replace(run, settings=replace(run.settings, teacher_steps=3)))
     network = run.network.double()
-    labelled = [network.batch([run.shots[m] for m in batch]) for batch in drawn]
-    literal = literal_usefulness(network, network.batch(windows), labelled, alpha=0.5)
+    labeled = [network.batch([run.shots[m] for m in batch]) for batch in drawn]
+    literal = literal_usefulness(network, network.batch(windows), labeled, alpha=0.5)
     found = MetaWeights(run).usefulness(windows, drawn)
     torch.testing.assert_close(normalise(found), normalise(literal))
 
@@ -99,15 +100,15 @@ def test_soft_meta_weights_equal_the_literal_step(make_run):
 def test_bond_learns_the_confident_sharpened_labels(make_run):
     run = make_run(teacher_steps=30, teacher_lr=5e-3, gold_batch=0, confidence_threshold=0.6)
     train_teacher(run)
-    labelled = BOND.labels(run, run.pool, 1)
-    q = np.concatenate([x.window.targets for x in labelled]).tolist()
+    labeled = BOND.labels(run, run.pool, 1)
+    q = np.concatenate([x.window.targets for x in labeled]).tolist()
     totals = [sum(column) for column in zip(*q, strict=True)]
     raised = [[p * p / total for p, total in zip(row, totals, strict=True)] for row in q]
     s = torch.tensor([[x / sum(row) for x in row] for row in raised])
     np.testing.assert_allclose(sharpen(np.array(q)), s, rtol=1e-5)
     kept = s.amax(1) > 0.6
     expected = -(s * run.network(run.network.batch(run.pool)).log_softmax(1)).sum(1)[kept].mean()
-    loss = student_objective(run, [labelled], BOND.weighting(run), revise=BOND.revise)(0)
+    loss = student_objective(run, [labeled], BOND.weighting(run), revise=BOND.revise)(0)
     assert 0 < kept.sum() < len(kept)
     torch.testing.assert_close(loss.whole(), expected)
 
@@ -221,23 +222,23 @@ def test_the_seqvat_direction_raises_kl_more_than_random_ones(crf_run):
 
 
 def test_each_ablation_changes_one_choice(make_run):
-    metast_ = vars(ALL_METHODS["metast"])
+    parts = [part.name for part in fields(METAST) if not part.kw_only]
     for ablation in ABLATIONS.values():
-        assert sum(value != metast_[name] for name, value in vars(ablation).items()) == 1
+        assert sum(getattr(ablation, part) != getattr(METAST, part) for part in parts) == 1
     run = make_run()
-    lesson = Lesson(0, run.network, [], torch.tensor([0.9, 0.6]))
+    state = StudentStep(0, run.network, [], torch.tensor([0.9, 0.6]))
     rules = (ABLATIONS[f"metast_{n}"].weighting(run) for n in ("easy", "difficult"))
-    found = [normalise(rule(lesson)).tolist() for rule in rules]
+    found = [normalise(rule(state)).tolist() for rule in rules]
     np.testing.assert_allclose(found, [[0.6, 0.4], [0.2, 0.8]], rtol=1e-6)
 
 
 def test_without_acquisition_no_loss_is_measured(make_run):
     run, passes = make_run(), []
     run.network.register_forward_pre_hook(lambda network, inputs: passes.append(1))
-    lesson = Lesson(0, run.network, run.shots[:2], torch.ones(1))
-    ABLATIONS["metast_no_acquisition"].weighting(run)(lesson)
+    state = StudentStep(0, run.network, run.shots[:2], torch.ones(1))
+    ABLATIONS["metast_no_acquisition"].weighting(run)(state)
     assert len(passes) == 2
-    MetaWeights(run)(lesson)
+    MetaWeights(run)(state)
     assert len(passes) > 4
 
 

@@ -15,7 +15,7 @@ from conftest import toy_corpus
 
 from metast import Example, InputError, Span
 from metast.data import benchmarks
-from metast.data.benchmarks import ENGLISH, Task, by_language, read_part, sources
+from metast.data.benchmarks import ENGLISH, Benchmark, by_language, read_part, sources
 from metast.data.corpora import Split
 from metast.data.writing import write_conll
 from metast.experiments.runner import calibration, task_settings
@@ -66,26 +66,26 @@ def test_every_part_has_a_pinned_source(corpus):
 
 
 def test_a_corpus_is_downloaded_once_and_its_terms_shown(upstream, caplog):
-    data = Task("conll03_en").load()
+    data = Benchmark("conll03_en").load()
     assert [len(x) for x in (data.shots, data.pool, data.dev, data.test)] == [12, 48, 8, 12]
     assert {e.spans for e in data.pool} == {None} and "Reuters" in caplog.text
     for file in upstream.iterdir():
         file.unlink()
-    assert Task("conll03_en").load() == data
+    assert Benchmark("conll03_en").load() == data
 
 
 @pytest.mark.parametrize("fault", ["SHA256", "404"])
 def test_a_bad_download_is_refused_and_not_kept(upstream, tmp_path, fault):
     (upstream / "train").write_text("a O\n") if fault == "SHA256" else (upstream / "train").unlink()
     with pytest.raises(InputError, match=f"{fault}.*--data-dir"):
-        Task("mit_movie").load()
+        Benchmark("mit_movie").load()
     assert not (tmp_path / "cache" / "toy" / "train").exists()
 
 
 def test_our_own_draws_are_seeded(data_dir):
-    first, again, other = (Task("toy", 2, draw).load(data_dir) for draw in (1, 1, 2))
+    first, again, other = (Benchmark("toy", 2, draw).load(data_dir) for draw in (1, 1, 2))
     assert first == again != other and (len(first.shots), len(first.pool)) == (6, 54)
-    assert len(Task("toy", 7, draw=0, total=True).load(data_dir).shots) == 7
+    assert len(Benchmark("toy", 7, draw=0, total=True).load(data_dir).shots) == 7
 
 
 def test_a_grid_appends_a_row_a_run_and_skips_finished_cells(cli, data_dir, encoders, tmp_path):
@@ -180,7 +180,7 @@ def polyglot(data_dir):
 
 
 def test_each_language_has_its_shots_and_its_score(cli, polyglot, encoders, tmp_path):
-    shots = by_language(Task("two", 2, draw=0).load(polyglot).shots)
+    shots = by_language(Benchmark("two", 2, draw=0).load(polyglot).shots)
     assert {language: len(found) for language, found in shots.items()} == {"aa": 6, "bb": 6}
     run = ("benchmark", "run", "--corpus", "two", "--data-dir", polyglot, "--preset", "smoke")
     run += ("--set", f"encoder={encoders['bert']}", "--method", "supervised", "--draw", 0)
@@ -213,11 +213,11 @@ def test_a_task_changes_the_preset_and_the_user_has_the_last_word(polyglot):
     def changes(task, preset, data=None, **mine):
         return task_settings(task, data or task.load(polyglot), "metast", preset, mine)
 
-    english, whole = Split(TRAIN, [], [], []), Task("toy", None)
-    assert changes(Task("mit_restaurant"), "paper", english)["meta_batch"] == 16
-    assert changes(Task("mit_restaurant"), "laptop", english) == {}
-    assert "multilingual" in changes(Task("two", draw=0), "auto", device="cpu")["encoder"]
-    assert changes(Task("two", draw=0), "laptop", encoder="mine") == {"encoder": "mine"}
+    english, whole = Split(TRAIN, [], [], []), Benchmark("toy", None)
+    assert changes(Benchmark("mit_restaurant"), "paper", english)["meta_batch"] == 16
+    assert changes(Benchmark("mit_restaurant"), "laptop", english) == {}
+    assert "multilingual" in changes(Benchmark("two", draw=0), "auto", device="cpu")["encoder"]
+    assert changes(Benchmark("two", draw=0), "laptop", encoder="mine") == {"encoder": "mine"}
     assert (len(whole.load(polyglot).shots), whole.load(polyglot).pool) == (60, [])
     assert changes(whole, "smoke", teacher_batch=10)["teacher_steps"] == 18
 
@@ -235,7 +235,7 @@ def test_a_row_from_before_a_setting_existed_is_not_run_again(cli, data_dir, enc
 def test_the_weights_study_marks_each_pseudo_label(data_dir, encoders):
     def study(**changes):
         changes |= {"encoder": encoders["bert"], "student_steps": 5}
-        [row] = weights(Task("toy"), data_dir, preset="smoke", seed=0, settings=changes)
+        [row] = weights(Benchmark("toy"), data_dir, preset="smoke", seed=0, settings=changes)
         return np.transpose(row["words"])
 
     (_, w, right), (_, _, guessed) = study(teacher_lr=1e-2), study(teacher_lr=1e-9)

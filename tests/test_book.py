@@ -7,17 +7,20 @@ import runpy
 import shlex
 import shutil
 import sys
+from importlib.util import resolve_name
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
 import metast
-from metast.presets import resolve
+from metast.train.presets import resolve
 
 ROOT = Path(__file__).parents[1]
 NOTEBOOKS = sorted(p for p in ROOT.glob("nbs/**/*.ipynb") if ".ipynb_checkpoints" not in p.parts)
-LAYERS = ["data", "model", "engine", "method", "baselines", "cvt", "top", "experiments", "commands"]
+WITHOUT_TORCH = ["errors", "data", "inference"]
+LAYERS = [*WITHOUT_TORCH, "model", "engine", "method", "cvt", "baselines", "train"]
+LAYERS += ["experiments", "cli"]
 
 
 def cells(path, kind):
@@ -25,24 +28,59 @@ def cells(path, kind):
     return ["".join(cell["source"]) for cell in found if cell["cell_type"] == kind]
 
 
-def layer(module):
-    name = [*module.split("."), ""][1]
-    return "commands" if name in ("cli", "__main__") else name if name in LAYERS else "top"
+def imports(source, package):
+    """The full name of everything that `source` imports, even within a function or by name."""
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            module = resolve_name("." * node.level + (node.module or ""), package)
+            yield from (f"{module}.{alias.name}" for alias in node.names)
+        elif isinstance(node, ast.Call) and ast.unparse(node.func).endswith("import_module"):
+            yield node.args[0].value
+
+
+def out_of_order(layer, source, package):
+    above = LAYERS[: LAYERS.index(layer) + 1]
+    allowed = {"__version__", *above} - ({"method"} if layer == "cvt" else set())
+    for name in imports(source, package):
+        first, second, *_ = [*name.split("."), ""]
+        heavy = first in ("torch", "transformers") and layer in WITHOUT_TORCH
+        if heavy or (first == "metast" and second not in allowed):
+            yield name
 
 
 def test_imports_go_one_way():
-    wrong, seen = [], 0
+    top = {p.stem for p in ROOT.glob("metast/*") if p.suffix == ".py" or any(p.glob("*.py"))}
+    assert top == {*LAYERS, "moved", "__init__", "__main__", "_modidx"}
+    wrong = []
     for path in ROOT.glob("metast/**/*.py"):
-        parts = path.relative_to(ROOT).with_suffix("").parts
-        own = layer(".".join(parts))
-        allowed = LAYERS[: LAYERS.index(own) + 1] if own != "cvt" else [*LAYERS[:3], "cvt"]
-        for node in ast.walk(ast.parse(path.read_bytes())):
-            if isinstance(node, ast.ImportFrom):
-                name = ".".join([*parts[: -node.level], node.module or ""])
-                seen += name.startswith("metast")
-                if name.startswith("metast") and layer(name) not in allowed:
-                    wrong.append((path.name, name))
-    assert seen > 100 and not wrong
+        *package, name = path.relative_to(ROOT).with_suffix("").parts
+        if (layer := [*package, name][1]) in LAYERS:
+            found = out_of_order(layer, path.read_bytes(), ".".join(package))
+            wrong += [(layer, name, imported) for imported in found]
+    assert wrong == [("inference", "tagger", "metast.train.loading")]  # for a PyTorch model only
+
+
+@pytest.mark.parametrize(
+    ("layer", "source"),
+    [
+        ("engine", "from ..method.teacher import train_teacher"),
+        ("cvt", "from metast.method import algorithm"),
+        ("data", "def f():\n    import metast.model.network"),
+        ("model", "from .. import fit"),
+        ("train", "from metast.presets import resolve"),
+        ("inference", "from torch import Tensor"),
+    ],
+)
+def test_a_planted_import_is_found(layer, source):
+    assert len([*out_of_order(layer, source, f"metast.{layer}")]) == 1
+
+
+def test_notebooks_lie_in_the_folder_of_their_module():
+    for path in NOTEBOOKS:
+        for module in re.findall(r"#\| default_exp (\S+)", "\n".join(cells(path, "code"))):
+            assert module.split(".")[:-1] == [*path.relative_to(ROOT / "nbs").parts[:-1]], path
 
 
 def test_no_notebook_needs_the_tools():
@@ -52,7 +90,8 @@ def test_no_notebook_needs_the_tools():
 
 def test_each_chapter_opens_with_what_it_teaches():
     folders = "tutorials", "method", "baselines", "cvt"
-    chapters = [p for p in NOTEBOOKS if p.parent.name in folders and p.name != "10_tasks.ipynb"]
+    plumbing = "10_tasks.ipynb", "11_model.ipynb"
+    chapters = [p for p in NOTEBOOKS if p.parent.name in folders and p.name not in plumbing]
     assert len(chapters) > 30
     for path in chapters:
         opening = next(c for c in cells(path, "markdown")[1:] if not c.startswith("[!"))

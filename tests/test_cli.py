@@ -40,7 +40,7 @@ def test_the_smoke_demo(tmp_path):
     ],
 )
 def test_torch_is_not_imported_until_needed(arguments):
-    code = f"import sys, metast.cli\ntry: metast.cli.main({arguments})\n"
+    code = f"import sys, metast.cli.entry\ntry: metast.cli.entry.main({arguments})\n"
     code += "finally: print('torch' in sys.modules)"
     assert subprocess.run(
         [sys.executable, "-c", code], capture_output=True, text=True

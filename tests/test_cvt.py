@@ -16,17 +16,19 @@ import metast
 from metast import CVTModel, InputError, Sentence, Tagger
 from metast.cvt import training
 from metast.cvt.beam_search import END
-from metast.cvt.rivals import STUDENTS
-from metast.cvt.tasks import annotate, start_tasks
+from metast.cvt.noise import adversary, word_dropout
+from metast.cvt.tasks import annotate, start_task_run
+from metast.cvt.training import cross_view
 from metast.cvt.trees import best_tree
 from metast.cvt.views import Size, Words
 from metast.data import archive
-from metast.data.sentences import Task, from_example, task_called
-from metast.data.treebanks import write_conllu
+from metast.data.tasks.sentences import Task, from_example, task_called
+from metast.data.tasks.treebanks import write_conllu
 from metast.engine.buckets import bucketed
-from metast.engine.loop import Descent, Loss, backpropagate, gradients, sgd_rate
-from metast.model.pieces import NO_TAG, Window
-from metast.presets import CVT_METHODS, resolve
+from metast.engine.loop import Loss, Optimiser, backpropagate, gradients, sgd_rate
+from metast.inference.windows import NO_TAG, Window
+from metast.train.methods import TASK_METHODS
+from metast.train.presets import resolve
 
 SPANS = [from_example(example) for example in toy_corpus(24)]
 POOL = [example.text for example in toy_corpus(30, seed=1)]
@@ -38,6 +40,7 @@ def tree(words):
     return Sentence(words, ["root", *("near" if len(w) > 2 else "far" for w in words[1:])], heads)
 
 
+STUDENTS = {"cvt": cross_view, "bilstm_word_dropout": word_dropout, "bilstm_vat": adversary}
 DATA = {
     "ner": SPANS,
     "pos": [Sentence(s.words, [f"(n/{len(w)})|x" for w in s.words]) for s in SPANS],
@@ -52,8 +55,12 @@ DATA = {
 def start(encoders):
     def make(*names, method="cvt", data=DATA, **changes):
         settings = resolve("smoke", method, encoders["bert"], {"device": "cpu"} | changes)[1]
-        return start_tasks(
-            {task_called(n): data[n] for n in names or data}, [], settings, 0, method
+        return start_task_run(
+            {task_called(n): data[n] for n in names or data},
+            [],
+            settings,
+            0,
+            TASK_METHODS[method].build_tasks,
         )
 
     return make
@@ -162,9 +169,9 @@ def test_no_gradient_reaches_the_teachers_targets(start, method, device):
         )
     )
 
-    def spy(run, imitation):
-        given.append(imitation)
-        return STUDENTS[method](run, imitation)
+    def spy(run, batch):
+        given.append(batch)
+        return STUDENTS[method](run, batch)
 
     run.network.train()
     training.unlabeled_loss(run, labeled[0], spy).whole().backward()
@@ -211,7 +218,7 @@ def test_the_model_is_the_average_of_the_weights(start):
 
     training.optimise_averaged(run, objective, 12, 0.1, "slope")
     average = 0
-    last = seen[-1] - 0.1 * Descent(run).rate(11, 12, 2)  # Adam's step on a constant slope
+    last = seen[-1] - 0.1 * Optimiser(run).rate(11, 12, 2)  # Adam's step on a constant slope
     for step, value in enumerate([*seen, last]):
         beta = min(0.3, step / (step + 9))
         average = beta * average + (1 - beta) * value
@@ -220,11 +227,11 @@ def test_the_model_is_the_average_of_the_weights(start):
 
 def test_the_papers_optimiser(start):
     run = start("pos", optimiser="sgd")[0]
-    gain, descent = run.network.model.encoder.gain, Descent(run)
+    gain, optimiser = run.network.model.encoder.gain, Optimiser(run)
     for _ in range(2):
-        descent.step(Loss(1, lambda rows: 5 * gain.sum()), 0.1)  # clipped to 1
+        optimiser.step(Loss(1, lambda rows: 5 * gain.sum()), 0.1)  # clipped to 1
     assert gain.item() == pytest.approx(1 - 0.1 - 0.1 * 1.9)
-    assert descent.rate is sgd_rate and sgd_rate(99, 1, 5000) == pytest.approx(0.02 / 1.05)
+    assert optimiser.rate is sgd_rate and sgd_rate(99, 1, 5000) == pytest.approx(0.02 / 1.05)
     paper = resolve("paper", "cvt", None, {})[1]
     assert (paper.optimiser, paper.lstm_size, paper.lstm_top_size, paper.student_lr) == (
         "sgd",
@@ -318,7 +325,7 @@ def test_each_task_fits_a_tiny_set_and_survives_saving(fit, task, device, tmp_pa
     assert not any("views" in name for name in load_file(tmp_path / "m" / "model.safetensors"))
 
 
-@pytest.mark.parametrize("method", CVT_METHODS)
+@pytest.mark.parametrize("method", TASK_METHODS)
 def test_one_word_sentences(fit, method, tmp_path):
     data = {
         "ner": [Sentence(["Oslo"], ["B-city"])],

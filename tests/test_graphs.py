@@ -10,14 +10,14 @@ from conftest import FAMILIES
 from hypothesis import given
 from hypothesis import strategies as st
 
-from metast.engine import loop
+from metast.engine import graphs, loop
+from metast.engine.graphs import Graphs, fixed_batch
 from metast.engine.loop import backpropagate, gradients, optimise
+from metast.engine.pool import pseudo_labeled_batches
+from metast.inference.windows import Window
 from metast.method.reweighting import MetaWeights
-from metast.method.self_training import pseudo_label, pseudo_labelled_batches, student_objective
+from metast.method.self_training import pseudo_label, student_objective
 from metast.method.teacher import supervised_objective, weighted_loss
-from metast.model import graphs
-from metast.model.graphs import Graphs, fixed_batch
-from metast.model.pieces import Window
 
 
 def gradient(network, loss, scale=1.0):
@@ -43,7 +43,7 @@ def test_a_fixed_batch_keeps_every_word(sizes):
 )
 def test_replayed_meta_steps_equal_launched_ones(make_run, family, precision, device):
     run = make_run(family, device=device, dropout=0, precision=precision)
-    network, batches = run.network, pseudo_labelled_batches(run, partial(pseudo_label, run))
+    network, batches = run.network, pseudo_labeled_batches(run, partial(pseudo_label, run))
 
     def steps():
         run.reseed(0)

@@ -10,7 +10,7 @@ from conftest import FAMILIES
 from metast.method.acquisition import Acquisition, decay_weights, sentence_losses
 from metast.method.reweighting import (
     MetaWeights,
-    labelled_loss,
+    labeled_loss,
     literal_usefulness,
     losses_at,
     slopes_along,
@@ -23,8 +23,8 @@ DRAWN = [np.array([0, 1, 2]), np.array([2, 3, 4, 5]), np.array([2, 0])]
 
 
 def batches(run):
-    labelled = [run.network.batch([run.shots[m] for m in batch]) for batch in DRAWN]
-    return run.network.batch(run.shots[PSEUDO]), labelled
+    labeled = [run.network.batch([run.shots[m] for m in batch]) for batch in DRAWN]
+    return run.network.batch(run.shots[PSEUDO]), labeled
 
 
 def tolerance(family):
@@ -36,10 +36,10 @@ def tolerance(family):
 def test_closed_form_equals_the_literal_step(make_run, family, frozen, device):
     run = make_run(family, device=device, freeze_embeddings=frozen)
     network = run.network.double()
-    pseudo, labelled = batches(run)
-    literal = literal_usefulness(network, pseudo, labelled, alpha=0.5)
+    pseudo, labeled = batches(run)
+    literal = literal_usefulness(network, pseudo, labeled, alpha=0.5)
     g = torch.autograd.grad(
-        labelled_loss(network, run.shots, DRAWN).whole(), list(network.trainable().values())
+        labeled_loss(network, run.shots, DRAWN).whole(), list(network.trainable().values())
     )
     closed = 0.5 / len(literal) * slopes_along(network, g, pseudo)
     assert (closed - literal).abs().max() <= tolerance(family) * literal.abs().max()
@@ -53,7 +53,7 @@ def test_closed_form_equals_the_literal_step(make_run, family, frozen, device):
 def test_weights_equal_finite_differences_of_a_real_step(make_run, family, device):
     run = make_run(family, device=device)
     network = run.network.double()
-    (pseudo, labelled), theta = batches(run), network.trainable()
+    (pseudo, labeled), theta = batches(run), network.trainable()
     h = 1e-3 if family == "modernbert" else 1e-6
     measured = []
     for loss in word_losses(network(pseudo), pseudo):
@@ -64,7 +64,7 @@ def test_weights_equal_finite_differences_of_a_real_step(make_run, family, devic
             moved = [
                 {k: theta[k] - e * g for k, g in zip(theta, grads, strict=True)} for e in (h, -h)
             ]
-            up, down = (sum(losses_at(network, at, b).mean() for b in labelled) for at in moved)
+            up, down = (sum(losses_at(network, at, b).mean() for b in labeled) for at in moved)
         measured.append((down - up) / (2 * h))
     measured, found = torch.stack(measured), MetaWeights(run).usefulness(run.shots[PSEUDO], DRAWN)
     atol = 1e-4 if family == "modernbert" else 1e-7
@@ -96,7 +96,7 @@ def test_a_sentence_drawn_several_times_is_computed_once(make_run):
     run.network.register_forward_pre_hook(
         lambda _, args: seen.append(int(args[0].sentences.max()) + 1)
     )
-    labelled_loss(run.network, run.shots, DRAWN).whole()
+    labeled_loss(run.network, run.shots, DRAWN).whole()
     assert seen == [6]
 
 

@@ -13,10 +13,10 @@ from transformers import XLMRobertaTokenizer
 from metast import Example, Span, Tagger
 from metast.data.corpora import read_snips
 from metast.data.tags import split_words
-from metast.model.decoding import predict, viterbi
+from metast.inference.decoding import predict, viterbi
+from metast.inference.windows import all_windows, encode, plan_windows
 from metast.model.network import new_network
-from metast.model.pieces import all_windows, encode, plan_windows
-from metast.presets import PRESETS
+from metast.train.presets import PRESETS
 
 
 @pytest.fixture(scope="module")

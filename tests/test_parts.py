@@ -12,14 +12,10 @@ from safetensors.torch import load_file
 import metast
 from metast.data.writing import write_conll
 from metast.engine.loop import backpropagate, gradients
+from metast.engine.pool import pseudo_labeled_batches
 from metast.method.acquisition import Acquisition
 from metast.method.reweighting import MetaWeights, literal_usefulness
-from metast.method.self_training import (
-    normalise,
-    pseudo_label,
-    pseudo_labelled_batches,
-    student_objective,
-)
+from metast.method.self_training import normalise, pseudo_label, student_objective
 from metast.method.teacher import word_losses
 from metast.model.batches import collate
 from metast.model.network import Network, new_network
@@ -29,7 +25,7 @@ from metast.model.network import Network, new_network
 def test_the_fast_step_equals_the_published_one(make_run, family, device):
     # Too rare a dropout to drop anything, but it takes training's own path through attention.
     run = make_run(family, device=device, dropout=1e-12, gold_batch=0, meta_batches=5)
-    batches = pseudo_labelled_batches(run, partial(pseudo_label, run))
+    batches = pseudo_labeled_batches(run, partial(pseudo_label, run))
     objective = student_objective(run, batches, MetaWeights(run))
     run.reseed(0)
     backpropagate(run.network.train(), objective(0))
@@ -39,9 +35,9 @@ def test_the_fast_step_equals_the_published_one(make_run, family, device):
     stock.packs = False
     padded = partial(collate, device=stock.device, packed=False, least=32)
     run.reseed(0)
-    labelled = [padded([run.shots[m] for m in batch]) for batch in Acquisition(run).draw(0)]
+    labeled = [padded([run.shots[m] for m in batch]) for batch in Acquisition(run).draw(0)]
     pseudo = padded([sentence.window for sentence in batches[0]])
-    weights = normalise(literal_usefulness(stock, pseudo, labelled, alpha=0.1))
+    weights = normalise(literal_usefulness(stock, pseudo, labeled, alpha=0.1))
     (weights * word_losses(stock(pseudo), pseudo)).sum().backward()
     ours, theirs = (torch.cat([g.flatten() for g in gradients(n)]) for n in (run.network, stock))
     assert (ours - theirs).norm() < 1e-4 * theirs.norm()
@@ -82,7 +78,7 @@ def short_of_memory(monkeypatch, sentences):
 def test_running_out_of_memory_gives_the_same_update(make_run, monkeypatch, device, caplog):
     def gradient():
         run = make_run(device=device, dropout=0)
-        batches = pseudo_labelled_batches(run, partial(pseudo_label, run))
+        batches = pseudo_labeled_batches(run, partial(pseudo_label, run))
         run.network.at_once = 99
         backpropagate(run.network, student_objective(run, batches, MetaWeights(run))(1))
         return torch.cat([g.flatten() for g in gradients(run.network)]), run.network.at_once

@@ -14,7 +14,7 @@ from metast.data.tags import from_tokens
 from metast.method import plus
 from metast.method.self_training import train_student, uniform_weights
 from metast.method.teacher import train_teacher
-from metast.presets import PRESETS, resolve
+from metast.train.presets import PRESETS, resolve
 
 
 def test_the_shared_head_folds_into_a_stock_one(make_run, device):
@@ -39,12 +39,12 @@ def test_an_adviser_with_other_pieces_labels_the_same_words(make_run, encoders, 
     )  # an untrained teacher
     odd = Example("to \u200b \u0301 [SEP] 北京, ½ " + "xq" * 99 + " Oslo" * 60)
     extra = run.network.encode([odd], tagged=False)[0].windows
-    labelled = plus.advised_labels(run, run.shots + extra, r=1)
-    assert [len(x.window.tags) for x in labelled] == [len(w.firsts) for w in run.shots + extra]
+    labeled = plus.advised_labels(run, run.shots + extra, r=1)
+    assert [len(x.window.tags) for x in labeled] == [len(w.firsts) for w in run.shots + extra]
     gold = np.concatenate([w.tags for w in run.shots])
     advised, alone = (
         (np.concatenate([x.window.tags for x in found])[: len(gold)] == gold).mean()
-        for found in (labelled, plus.advised_labels(run, run.shots, r=2))
+        for found in (labeled, plus.advised_labels(run, run.shots, r=2))
     )
     assert advised > 0.95 > 0.7 > alone
 

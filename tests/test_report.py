@@ -8,8 +8,9 @@ import torch
 from conftest import toy_corpus
 
 import metast
-from metast import Example, InputError, Span, Tagger, running
+from metast import Example, InputError, Span, Tagger
 from metast.engine.run import snapshot
+from metast.train.taggers import Training
 
 SHOTS, POOL, TEST = toy_corpus(24), toy_corpus(120, seed=1), toy_corpus(12, seed=2)
 
@@ -83,10 +84,10 @@ def test_users_text_stays_text_in_the_report(fit):
     ],
 )
 def test_a_collapsed_student_is_undone(fit, tmp_path, tags, push, cause):
-    def sabotage(lesson):
+    def sabotage(state):
         with torch.no_grad():
-            lesson.student.model.classifier.bias[tags] += push
-        return torch.ones_like(lesson.confidence)
+            state.student.model.classifier.bias[tags] += push
+        return torch.ones_like(state.confidence)
 
     tagger = fit(method="classic_st", token_weights=sabotage, test=TEST, out=tmp_path)
     assert same(Tagger.load(tmp_path, device="cpu"), fit(method="supervised"))
@@ -112,10 +113,8 @@ def test_a_poor_pool_is_noticed_and_does_no_harm(fit, caplog, pool, note):
 
 def test_folds_hold_each_shot_out_once_and_leave_the_model_alone(fit, monkeypatch, tmp_path):
     shots = [Example(e.text, e.spans, meta={"id": n}) for n, e in enumerate(SHOTS)]
-    plain, runs, start = fit(shots), [], running._start
-    monkeypatch.setattr(
-        running, "_start", lambda job, at: runs.append(job.inputs) or start(job, at)
-    )
+    plain, runs, start = fit(shots), [], Training.advance
+    monkeypatch.setattr(Training, "advance", lambda at: runs.append(at.job.inputs) or start(at))
     tagger = fit(shots, folds=3, out=tmp_path)
     held = [{e.meta["id"] for e in fold.test} for fold in runs[:3]]
     assert sorted(n for part in held for n in part) == list(range(24))

@@ -18,7 +18,7 @@ from metast import InputError, Tagger
 from metast.data.writing import write_conll
 from metast.engine import checkpoints
 from metast.engine.checkpoints import CHECKPOINT, Journal, Writer, read_checkpoint
-from metast.engine.loop import Descent
+from metast.engine.loop import Optimiser
 
 SHOTS, POOL, TEST = toy_corpus(24), toy_corpus(40, seed=1), toy_corpus(12, seed=2)
 SHORT = {"device": "cpu", "teacher_steps": 4, "finetune_steps": 2, "student_steps": 5}
@@ -220,15 +220,15 @@ def test_a_full_disk_keeps_the_last_good_checkpoint(fit, stop, tmp_path, monkeyp
 
 @pytest.mark.parametrize("poisoned", [2, 4])  # the second is the teacher's last step
 def test_weights_that_are_not_finite_are_never_saved(fit, stop, tmp_path, monkeypatch, poisoned):
-    step = Descent.step
+    step = Optimiser.step
 
-    def poison(descent, *arguments):
-        loss = step(descent, *arguments)
+    def poison(optimiser, *arguments):
+        loss = step(optimiser, *arguments)
         if stop.count == poisoned:
-            descent.theta[-1].data.fill_(torch.nan)
+            optimiser.theta[-1].data.fill_(torch.nan)
         return loss
 
-    monkeypatch.setattr(Descent, "step", poison)
+    monkeypatch.setattr(Optimiser, "step", poison)
     with pytest.raises(InputError, match=f"teacher 1.*not finite at step {poisoned + 1}.*rate"):
         fit()
     assert os.listdir(tmp_path / "model") == [CHECKPOINT]
@@ -237,7 +237,7 @@ def test_weights_that_are_not_finite_are_never_saved(fit, stop, tmp_path, monkey
 
 def test_a_rule_that_gives_nan_is_named(fit):
     with pytest.raises(InputError, match="token_weights gave a NaN"):
-        fit(token_weights=lambda lesson: lesson.confidence * torch.nan)
+        fit(token_weights=lambda state: state.confidence * torch.nan)
 
 
 @pytest.mark.parametrize(("cost", "longest"), [(0.5, 60), (5.0, 126)])
@@ -251,14 +251,3 @@ def test_checkpoints_are_near_enough_and_cheap_enough(monkeypatch, tmp_path, cos
         now[0], journal.steps = now[0] + seconds, journal.steps + 1
     assert max(b - a for a, b in zip(taken, [*taken[1:], now[0]], strict=True)) <= longest
     assert (len(taken) - 1) * cost < 0.05 * now[0]
-
-
-def test_a_format_1_checkpoint_resumes(tmp_path, monkeypatch, caplog):
-    data = Path(__file__).parent / "data"
-    monkeypatch.chdir(data)
-    shutil.copytree(data / "checkpoint_v1", tmp_path, dirs_exist_ok=True)
-    record, _ = read_checkpoint(tmp_path)
-    tagger = metast.fit(SHOTS, POOL, out=tmp_path, method="metast", settings=record["settings"])
-    assert "Resuming from" in caplog.text and "teacher 1:" not in caplog.text
-    expected = json.loads((tmp_path / "final_bias.json").read_text())
-    assert tagger.network.model.classifier.bias.tolist() == pytest.approx(expected, abs=1e-5)

@@ -10,8 +10,8 @@ import metast
 from metast import Example, InputError, Tagger
 from metast.data.tags import split_words, tag_names, tag_runs
 from metast.data.writing import WRITERS
-from metast.model.decoding import decode
-from metast.model.pieces import Encoded
+from metast.inference.decoding import decode
+from metast.inference.windows import Encoded
 
 TAGS = tag_names("ab")
 SURE, UNSURE = "is it wet in Oslo ?", "rock hard to Town Monday Cape"

@@ -16,9 +16,9 @@ import metast
 from metast import InputError
 from metast.data import archive
 from metast.data.archive import Archive
+from metast.data.inputs import gather
 from metast.data.reading import as_examples
 from metast.data.streaming import stream_texts
-from metast.inputs import gather
 
 DATA = Path(__file__).parent / "data"
 TEXTS = ['say "hi", twice', "two\nlines", '5" disk', '{"text": 1}', "null", "Zoë 😀"] * 200

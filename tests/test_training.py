@@ -19,7 +19,7 @@ from metast.engine.precision import pick_precision
 from metast.engine.run import snapshot
 from metast.method.self_training import train_student, uniform_weights
 from metast.method.teacher import train_teacher
-from metast.presets import PRESETS, resolve
+from metast.train.presets import PRESETS, resolve
 
 SHOTS, POOL, TEST = toy_corpus(24), toy_corpus(40, seed=1), toy_corpus(12, seed=2)
 LEARN = {"teacher_steps": 80, "teacher_lr": 5e-3}
@@ -158,16 +158,16 @@ def test_weights_depend_on_neither_the_test_set_nor_the_pools_tags(fit, method, 
 def test_supervised_is_the_first_teacher_and_the_methods_differ(fit):
     first = []
 
-    def remember(lesson):
-        first.append(snapshot(lesson.student))
-        return uniform_weights(lesson)
+    def remember(state):
+        first.append(snapshot(state.student))
+        return uniform_weights(state)
 
     custom = fit(token_weights=remember)
     teacher, classic, meta = (fit(method=m) for m in ("supervised", "classic_st", "metast"))
     assert same(teacher, first[0]) and not same(meta, custom) and not same(classic, custom)
     assert [stage.name for stage in classic.history] == ["teacher 1", "student 1", "student 2"]
     assert same(
-        classic, fit(method="classic_st", token_weights=lambda lesson: 4 * uniform_weights(lesson))
+        classic, fit(method="classic_st", token_weights=lambda state: 4 * uniform_weights(state))
     )
 
 
@@ -181,9 +181,9 @@ def test_the_papers_student_restarts_and_sees_no_gold(make_run):
     )
     train_teacher(run)
 
-    def nothing(lesson):
-        starts.append(snapshot(lesson.student))
-        return torch.zeros_like(lesson.confidence)
+    def nothing(state):
+        starts.append(snapshot(state.student))
+        return torch.zeros_like(state.confidence)
 
     train_student(run, nothing)
     assert same(starts[0], run.initial) and same(snapshot(run.network), run.initial)
@@ -192,10 +192,12 @@ def test_the_papers_student_restarts_and_sees_no_gold(make_run):
 
 
 def test_text_is_tokenised_once(fit, monkeypatch):
-    from metast.model import pieces
+    from metast.inference import windows
 
-    calls, spell = [], pieces.spell
-    monkeypatch.setattr(pieces, "spell", lambda *args: calls.append(1) or spell(*args))
+    calls, tokenise_words = [], windows.tokenise_words
+    monkeypatch.setattr(
+        windows, "tokenise_words", lambda *args: calls.append(1) or tokenise_words(*args)
+    )
     fit(test=TEST)
     assert len(calls) == 3  # shots, pool, test
 

@@ -11,10 +11,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from .soft_labels import soft_labels, with_targets
+from ..engine.pool import PseudoLabeled
 from ..engine.run import Run
-from ..method.algorithm import Method
-from ..method.self_training import PseudoLabelled, TokenWeights
-from ..model.pieces import Targets
+from ..inference.windows import Targets
+from ..method.algorithm import ROUND_SETTINGS, Method
+from ..method.self_training import TokenWeights
 
 # %% ../../nbs/baselines/01_bond.ipynb #5bcc6bf0
 def sharpen(q: Targets) -> Targets:
@@ -24,7 +25,7 @@ def sharpen(q: Targets) -> Targets:
     return s
 
 # %% ../../nbs/baselines/01_bond.ipynb #e1b3a19d
-def sharpened(batch: Sequence[PseudoLabelled]) -> list[PseudoLabelled]:
+def sharpened(batch: Sequence[PseudoLabeled]) -> list[PseudoLabeled]:
     "`batch` with its soft labels sharpened."
     q = [x.window.targets for x in batch if x.window.targets is not None]
     s = np.split(sharpen(np.concatenate(q)), np.cumsum([len(part) for part in q[:-1]], dtype=int))
@@ -33,7 +34,16 @@ def sharpened(batch: Sequence[PseudoLabelled]) -> list[PseudoLabelled]:
 
 def confident(run: Run) -> TokenWeights:
     "The rule that keeps the words above τ."
-    return lambda lesson: (lesson.confidence > run.settings.confidence_threshold).float()
+    return lambda state: (state.confidence > run.settings.confidence_threshold).float()
 
 
-BOND = Method(weighting=confident, labels=soft_labels, revise=sharpened)
+_ROUNDS = {"laptop": {"rounds": 4}, "paper": {"rounds": 39, "student_steps": 700}}
+BOND = Method(
+    weighting=confident,
+    labels=soft_labels,
+    revise=sharpened,
+    name="bond",
+    summary="Sharpened soft labels, and only the confident ones",
+    reads=(*ROUND_SETTINGS, "confidence_threshold"),
+    budget={"all": {"continue_student": True}, **_ROUNDS},
+)

@@ -11,13 +11,13 @@ from collections.abc import Callable, Sequence
 from torch import Tensor
 from torch.nn.functional import kl_div
 
-from ..engine.loop import Loss, Objective, draws, optimise
+from ..engine.loop import Loss, Objective, batch_sampler, optimise
+from ..engine.pool import draw_pool
 from ..engine.run import Run
-from ..method.self_training import draw_pool
+from ..inference.windows import Window
 from ..method.teacher import word_losses
 from ..model.batches import Batch
 from ..model.network import Network
-from ..model.pieces import Window
 
 # %% ../../nbs/baselines/02_consistency.ipynb #c448fc27
 def divergence(steady: Tensor, noisy: Tensor) -> Tensor:
@@ -44,7 +44,7 @@ def consistency_objective(
 ) -> Objective:
     "The supervised loss plus each step's penalty, both as means over their words."
     network, (pool, drawn) = run.network, draw_pool(run, steps)
-    gold_at = draws(len(run.shots), run.settings.teacher_batch, run.new_seed())
+    gold_at = batch_sampler(len(run.shots), run.settings.teacher_batch, run.new_seed())
 
     def objective(step: int) -> Loss:
         gold, penalty = [run.shots[m] for m in gold_at(step)], penalty_at(step)

@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,16 +20,16 @@ from torch.nn.functional import cross_entropy
 from transformers import AutoModelForMaskedLM, PreTrainedModel
 
 from .consistency import count_words
-from ..data.messages import InputError
 from ..engine.loop import Loss, optimise
+from ..engine.pool import draw_pool
 from ..engine.run import Run, load_network, restore
-from ..engine.settings import Settings
-from ..method.algorithm import Method
-from ..method.self_training import draw_pool
+from ..errors import InputError
+from ..inference.settings import Settings
+from ..inference.windows import Window
+from ..method.algorithm import STUDENT_SETTINGS, Method
 from ..method.teacher import train_teacher
 from ..model.batches import Batch
 from ..model.network import Network, loading, pretrained
-from ..model.pieces import Window
 
 # %% ../../nbs/baselines/05_continued_pretraining.ipynb #131fe199
 def corrupt(run: Run, window: Window) -> Window:
@@ -77,9 +78,8 @@ def pretrain(run: Run, name: str) -> None:
     def objective(step: int) -> Loss:
         asked = [corrupt(run, pool[m]) for m in drawn[step]]
         count = count_words(asked)
-        return Loss(
-            len(asked), lambda rows: piece_loss(network, model, network.batch(asked[rows])) / count
-        )
+        loss = partial(piece_loss, network, model)
+        return Loss(len(asked), lambda rows: loss(network.batch(asked[rows])) / count)
 
     with language_model(run) as model:
         optimise(run, objective, steps, settings.student_lr, name)
@@ -99,4 +99,11 @@ def maskable_network(tags: Sequence[str], settings: Settings) -> Network:
     return network
 
 
-CONTINUED_PRETRAINING = Method(build=maskable_network, student=pretrain_and_tune)
+CONTINUED_PRETRAINING = Method(
+    build=maskable_network,
+    student=pretrain_and_tune,
+    name="continued_pretraining",
+    summary="Masked language modelling on the pool, then the shots",
+    reads=STUDENT_SETTINGS,
+    budget={"laptop": {"student_steps": 200}, "paper": {"rounds": 1}},
+)

@@ -13,9 +13,9 @@ from torch import Tensor
 from torch.func import functional_call
 
 from .consistency import Penalty, divergence, train_consistent
-from ..engine.average import follow, start_average
+from ..engine.average import start_average, update_average
 from ..engine.run import Run
-from ..method.algorithm import Method
+from ..method.algorithm import STUDENT_SETTINGS, Method
 from ..model.batches import Batch
 
 # %% ../../nbs/baselines/03_mean_teacher.ipynb #0f09f753
@@ -30,7 +30,8 @@ def train_mean_teacher(run: Run, name: str) -> None:
     average = start_average(run)
 
     def penalty_at(step: int) -> Penalty:
-        follow(average, theta, settings.average_decay ** (2 if step < settings.ramp_steps else 1))
+        beta = settings.average_decay ** (2 if step < settings.ramp_steps else 1)
+        update_average(average, theta, beta)
         weight = settings.consistency_weight * ramp(step, settings.ramp_steps)
 
         def penalty(batch: Batch) -> Tensor:
@@ -43,4 +44,13 @@ def train_mean_teacher(run: Run, name: str) -> None:
     train_consistent(run, name, penalty_at)
 
 
-MEAN_TEACHER = Method(student=train_mean_teacher)
+MEAN_TEACHER = Method(
+    student=train_mean_teacher,
+    name="mean_teacher",
+    summary="Agreement with a moving average of the weights",
+    reads=(*STUDENT_SETTINGS, "consistency_weight", "ramp_steps", "average_decay"),
+    budget={
+        "all": {"consistency_weight": 10.0},
+        "laptop": {"student_steps": 130, "ramp_steps": 80, "average_decay": 0.98},
+    },
+)

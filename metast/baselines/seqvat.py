@@ -13,10 +13,10 @@ import torch
 from torch import Tensor
 
 from .consistency import count_words, train_consistent
-from ..engine.loop import Loss, draws, optimise
+from ..engine.loop import Loss, batch_sampler, optimise
 from ..engine.precision import pick_device
-from ..engine.run import Run, load_vectors, lstm_sizes
-from ..engine.settings import Settings
+from ..engine.run import LSTM_SETTINGS, Run, load_vectors, lstm_sizes
+from ..inference.settings import Settings
 from ..method.algorithm import Method
 from ..model.batches import Batch
 from ..model.crf_tagger import CRFNetwork, new_crf_network
@@ -27,9 +27,8 @@ from ..model.perturbations import adversarial_offsets, perturbed
 def load_crf_network(tags: Sequence[str], settings: Settings) -> Network:
     "A new BiLSTM-CRF on its device."
     device = pick_device(settings.device)
-    network = new_crf_network(
-        load_vectors(settings), tags, settings.max_length, **lstm_sizes(settings)
-    )
+    vectors, sizes = load_vectors(settings), lstm_sizes(settings)
+    network = new_crf_network(vectors, tags, settings.max_length, **sizes)
     network.model.encoder.words.requires_grad_(not settings.freeze_embeddings)
     return network.to(device)
 
@@ -45,14 +44,12 @@ def path_loss(network: Network, batch: Batch) -> Tensor:
 def train_crf(run: Run, name: str) -> None:
     "Train the network on the shots alone."
     network, settings = run.network, run.settings
-    batch_at = draws(len(run.shots), settings.teacher_batch, run.new_seed())
+    batch_at = batch_sampler(len(run.shots), settings.teacher_batch, run.new_seed())
 
     def objective(step: int) -> Loss:
         gold = [run.shots[m] for m in batch_at(step)]
-        return Loss(
-            len(gold),
-            lambda rows: path_loss(network, network.batch(gold[rows])) / count_words(gold),
-        )
+        words = count_words(gold)
+        return Loss(len(gold), lambda rows: path_loss(network, network.batch(gold[rows])) / words)
 
     optimise(run, objective, settings.teacher_steps, settings.teacher_lr, name)
 
@@ -88,4 +85,18 @@ def train_seqvat(run: Run, name: str) -> None:
     train_consistent(run, name, lambda step: partial(seqvat_penalty, run), path_loss)
 
 
-SEQVAT = Method(build=load_crf_network, teacher=train_crf, student=train_seqvat)
+_SIZES = {"lstm_size": 200, "lstm_top_size": 200, "character_filters": 32, "dropout": 0.5}
+_OWN = "consistency_weight", "perturbation", "best_paths", "word_vectors", *LSTM_SETTINGS
+SEQVAT = Method(
+    build=load_crf_network,
+    teacher=train_crf,
+    student=train_seqvat,
+    name="seqvat",
+    summary="Virtual adversarial training on a BiLSTM-CRF",
+    reads=(*_OWN, "teacher_batch", "rounds", "student_steps", "student_lr", "student_batch"),
+    budget={
+        "all": {"consistency_weight": 0.6, "teacher_lr": 1e-3, "student_lr": 1e-3, **_SIZES},
+        "smoke": {"lstm_size": 32, "lstm_top_size": 32, "dropout": 0.1, "teacher_lr": 1e-2},
+        "laptop": {"teacher_steps": 800, "teacher_lr": 3e-3, "student_steps": 200},
+    },
+)

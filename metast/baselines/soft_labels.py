@@ -11,20 +11,23 @@ from dataclasses import replace
 
 import numpy as np
 
+from ..engine.pool import PseudoLabeled
 from ..engine.run import Run
-from ..method.algorithm import METHODS
-from ..method.self_training import PseudoLabelled, pool_scores
-from ..model.pieces import Targets, Window
+from ..inference.windows import Targets, Window
+from ..method.algorithm import CLASSIC_ST
+from ..method.committee import committee_scores
 
 # %% ../../nbs/baselines/00_soft_labels.ipynb #99328768
-def with_targets(window: Window, targets: Targets) -> PseudoLabelled:
+def with_targets(window: Window, targets: Targets) -> PseudoLabeled:
     "`window` with a distribution for each word to learn."
-    return PseudoLabelled(replace(window, tags=targets.argmax(1), targets=targets), targets.max(1))
+    return PseudoLabeled(replace(window, tags=targets.argmax(1), targets=targets), targets.max(1))
 
 
-def soft_labels(run: Run, windows: Sequence[Window], r: int) -> list[PseudoLabelled]:
+def soft_labels(run: Run, windows: Sequence[Window], r: int) -> list[PseudoLabeled]:
     "The teacher's distributions, in every round `r`."
-    return list(map(with_targets, windows, map(np.exp, pool_scores(run, windows))))
+    return list(map(with_targets, windows, map(np.exp, committee_scores(run, windows))))
 
 
-CLASSIC_ST_SOFT = replace(METHODS["classic_st"], labels=soft_labels)
+CLASSIC_ST_SOFT = replace(
+    CLASSIC_ST, labels=soft_labels, name="classic_st_soft", summary="Self-training with soft labels"
+)

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from .consistency import divergence, train_consistent
 from ..engine.run import Run
-from ..method.algorithm import Method
+from ..method.algorithm import STUDENT_SETTINGS, Method
 from ..model.batches import Batch
 from ..model.network import dropout_off
 from ..model.perturbations import adversarial_offsets, perturbed
@@ -37,4 +37,9 @@ def train_vat(run: Run, name: str) -> None:
     train_consistent(run, name, lambda step: partial(vat_penalty, run))
 
 
-VAT = Method(student=train_vat)
+VAT = Method(
+    student=train_vat,
+    name="vat",
+    summary="Virtual adversarial training",
+    reads=(*STUDENT_SETTINGS, "consistency_weight", "perturbation"),
+)

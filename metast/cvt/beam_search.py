@@ -11,7 +11,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from ..model.pieces import Ids
+from ..inference.windows import Ids
 
 # %% ../../nbs/cvt/07_beam_search.ipynb #b66acc98
 END = 0  # closes a translation, and is also what the decoder reads first
@@ -42,9 +42,8 @@ def beam_search(step: Step, memory: Tensor, limits: Tensor, width: int) -> list[
             means = totals / ((guesses != END).sum(2) + 1)
             best = guesses[rows[:, 0], means.argmax(1)][done].cpu().numpy()
             found |= {m: row[row != END] for m, row in zip(alive[done].tolist(), best, strict=True)}
-            alive, guesses, memory, totals, ended = (
-                x[~done] for x in (alive, guesses, memory, totals, ended)
-            )
+            going = alive, guesses, memory, totals, ended
+            alive, guesses, memory, totals, ended = (x[~done] for x in going)
     return [found[m] for m in range(len(found))]
 
 

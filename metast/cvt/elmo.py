@@ -6,6 +6,7 @@
 __all__ = ['LayerMix']
 
 # %% ../../nbs/cvt/09_elmo.ipynb #6ff959c4
+from functools import partial
 from typing import Any, Self
 
 import torch
@@ -36,12 +37,9 @@ class LayerMix(nn.Module):
         present = presence(batch.owners.flatten()[batch.filled].repeat_interleave(sizes))
         pieces = padded(batch.pieces, present)
         room = self.frozen.config.max_position_embeddings - 2  # RoBERTa's positions start at 2
-        stretches = [
-            torch.stack(
-                self.frozen(ids, attention_mask=mask, output_hidden_states=True).hidden_states
-            )
-            for ids, mask in zip(pieces.split(room, 1), present.long().split(room, 1), strict=True)
-        ]
+        read = partial(self.frozen, output_hidden_states=True)
+        parts = zip(pieces.split(room, 1), present.long().split(room, 1), strict=True)
+        stretches = [torch.stack(read(x, attention_mask=mask).hidden_states) for x, mask in parts]
         return torch.cat(stretches, 2)[:, present][:, batch.starts]
 
     def forward(self, batch: WordBatch) -> Tensor:

@@ -9,13 +9,9 @@ __all__ = ['HeadsConfig', 'HeadsModel', 'HeadsNetwork', 'new_model', 'load_tagge
 from collections.abc import Sequence
 from typing import Any, cast
 
+import transformers
 from torch import Tensor, nn
-from transformers import (
-    AutoConfig,
-    AutoModelForTokenClassification,
-    PreTrainedModel,
-    PreTrainedTokenizerBase,
-)
+from transformers import AutoConfig, AutoModelForTokenClassification, PreTrainedModel
 
 from .elmo import LayerMix
 from .parsing import Parser
@@ -23,12 +19,12 @@ from .translation import Translator
 from .views import Head, Shape, TagHead, Words, word_states
 from ..engine.precision import pick_device
 from ..engine.run import load_vectors, lstm_sizes
-from ..engine.settings import Settings
+from ..inference.settings import Settings
+from ..inference.windows import Window
 from ..model.batches import Batch
 from ..model.bilstm import BiLSTM, BiLSTMConfig, States, WordBatch, collate_words, in_slots
 from ..model.kernels import QuickDropout
 from ..model.network import Network
-from ..model.pieces import Window
 
 # %% ../../nbs/cvt/05_multitask.ipynb #fcf75225
 class HeadsConfig(BiLSTMConfig):
@@ -48,9 +44,8 @@ def _head(task: dict[str, Any], shape: Shape, config: HeadsConfig) -> Head:
     if task["kind"] == "tree":
         return Parser(shape, len(task["labels"]), task["roots"], config.dropout)
     if task["kind"] == "translation":
-        return Translator(
-            shape, len(task["labels"]), task["stretch"], config.beam_width, config.dropout
-        )
+        words = len(task["labels"])
+        return Translator(shape, words, task["stretch"], config.beam_width, config.dropout)
     return TagHead(shape, len(task["labels"]))
 
 
@@ -115,13 +110,14 @@ class HeadsNetwork(Network):
         return scores[words.present]
 
 
-def new_model(settings: Settings, **parts: Any) -> tuple[HeadsModel, PreTrainedTokenizerBase]:
+def new_model(
+    settings: Settings, **parts: Any
+) -> tuple[HeadsModel, transformers.PreTrainedTokenizerBase]:
     "A model that knows only its word vectors, and their tokenizer. `parts` go into its config."
     tokenizer, table = load_vectors(settings)
     parts |= lstm_sizes(settings) | {"vocab_size": len(table), "word_size": table.shape[1]}
-    model = HeadsModel(
-        HeadsConfig(head_size=settings.head_size, beam_width=settings.beam_width, **parts)
-    )
+    parts |= {"head_size": settings.head_size, "beam_width": settings.beam_width}
+    model = HeadsModel(HeadsConfig(**parts))
     if model.config.lstm:
         model.encoder.words.weight = nn.Parameter(table, not settings.freeze_embeddings)
     return model.to(pick_device(settings.device)).eval(), tokenizer
@@ -131,9 +127,8 @@ def load_tagger_network(tags: Sequence[str], settings: Settings, views: bool = F
     "A new network with one head, for the entities of `tags`."
     tasks = [{"name": "entities", "kind": "spans", "labels": list(tags)}]
     names = {"id2label": dict(enumerate(tags)), "label2id": {tag: i for i, tag in enumerate(tags)}}
-    return HeadsNetwork(
-        *new_model(settings, tasks=tasks, views=views, **names), settings.max_length
-    ).eval()
+    model, tokenizer = new_model(settings, tasks=tasks, views=views, **names)
+    return HeadsNetwork(model, tokenizer, settings.max_length).eval()
 
 
 def drop_views(network: Network) -> None:

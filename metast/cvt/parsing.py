@@ -14,8 +14,8 @@ from torch import Tensor, nn
 
 from .trees import best_tree
 from .views import Head, Shape, Size, Words, gold_classes, per_sentence, soft_loss
+from ..inference.windows import Ids, Window
 from ..model.kernels import QuickDropout
-from ..model.pieces import Ids, Window
 
 # %% ../../nbs/cvt/03_parsing.ipynb #df31ad4c
 class Arcs(nn.Module):
@@ -24,10 +24,8 @@ class Arcs(nn.Module):
     def __init__(self, inputs: int, hidden: int, relations: int, dropout: float):
         super().__init__()
         narrow = max(hidden // 4, 1)
-        self.key, self.query = (
-            nn.Sequential(nn.Linear(inputs, hidden), nn.ReLU(), QuickDropout(dropout))
-            for _ in range(2)
-        )
+        self.key = nn.Sequential(nn.Linear(inputs, hidden), nn.ReLU(), QuickDropout(dropout))
+        self.query = nn.Sequential(nn.Linear(inputs, hidden), nn.ReLU(), QuickDropout(dropout))
         self.query.append(nn.Linear(hidden, narrow))
         self.own = nn.Parameter(torch.zeros(hidden, relations, narrow))
         self.shared = nn.Parameter(torch.randn(hidden, 1, narrow) / hidden**0.5)
@@ -68,10 +66,8 @@ class Parser(Head):
 
     def view_scores(self, words: Words) -> dict[str, Tensor]:
         barred, states = self.barred(words.present), words._asdict()
-        return {
-            name: (view(*(states[end] for end in name.split("-"))) + barred).flatten(2)
-            for name, view in self.views.items()
-        }
+        ends = {name: [states[end] for end in name.split("-")] for name in self.views}
+        return {name: (view(*ends[name]) + barred).flatten(2) for name, view in self.views.items()}
 
     def view_loss(self, words: Words, targets: Tensor, size: Size) -> Tensor:
         losses = [soft_loss(scores, targets) for scores in self.view_scores(words).values()]
@@ -80,9 +76,8 @@ class Parser(Head):
     def predict(self, words: Words) -> list[Ids]:
         best, relations = self(words).unflatten(2, (-1, self.relations)).max(-1)
         found = []
-        for scores, chosen in zip(
-            *(per_sentence(x, words.present) for x in (best, relations)), strict=True
-        ):
+        sentences = (per_sentence(x, words.present) for x in (best, relations))
+        for scores, chosen in zip(*sentences, strict=True):
             heads = best_tree(scores[:, : len(scores) + 1].astype(float))
             found.append(heads * self.relations + chosen[np.arange(len(heads)), heads])
         return found

@@ -11,7 +11,7 @@ from typing import Any
 
 from .network import HeadsModel
 from ..engine.precision import pick_device
-from ..engine.settings import Settings
+from ..inference.settings import Settings
 
 # %% ../../nbs/cvt/08_transfer.ipynb #11083a25
 def on_frozen_encoder(

@@ -17,8 +17,8 @@ from torch.nn.utils.rnn import pad_sequence
 
 from .beam_search import END, beam_search
 from .views import Head, Shape, Size, Words
+from ..inference.windows import NO_TAG, Ids, Window
 from ..model.kernels import QuickDropout, drop
-from ..model.pieces import NO_TAG, Ids, Window
 
 # %% ../../nbs/cvt/06_translation.ipynb #dfbda1e9
 class Attention(nn.Module):
@@ -93,9 +93,8 @@ class Translator(Head):
         return pad_sequence(rows, batch_first=True, padding_value=NO_TAG).to(device)
 
     def gold(self, windows: Sequence[Window], present: Tensor) -> Tensor:
-        return self._targets(
-            [w.translation for w in windows if isinstance(w, Pair)], present.device
-        )
+        translations = [w.translation for w in windows if isinstance(w, Pair)]
+        return self._targets(translations, present.device)
 
     def teach(self, words: Words) -> Tensor:
         return self._targets(self.predict(words), words.present.device)
@@ -105,11 +104,8 @@ class Translator(Head):
         return cross_entropy(scores, targets[targets != NO_TAG], reduction="sum")
 
     def view_loss(self, words: Words, targets: Tensor, size: Size) -> Tensor:
-        states, now, later = (
-            self.states(words, targets),
-            targets != NO_TAG,
-            targets[:, 1:] != NO_TAG,
-        )
+        states = self.states(words, targets)
+        now, later = targets != NO_TAG, targets[:, 1:] != NO_TAG
         blinkered = self.views["attention_dropout"](states, words, now, hide=0.2)
         early = self.views["future"](states[:, :-1], words, later)
         loss = cross_entropy(blinkered, targets[now], reduction="sum")
@@ -118,11 +114,9 @@ class Translator(Head):
     def predict(self, words: Words) -> list[Ids]:
         def step(previous: Tensor, memory: Tensor, alive: Tensor) -> tuple[Tensor, Tensor]:
             states, after = self._advance(previous.view(-1, 1), memory.flatten(0, 1))
-            scores = self.primary(
-                states.view(*previous.shape, -1), Words(*(x[alive] for x in words))
-            )
+            sources = Words(*(x[alive] for x in words))
+            scores = self.primary(states.view(*previous.shape, -1), sources)
             return scores.log_softmax(-1), after.view_as(memory)
 
-        return beam_search(
-            step, self._first(words), self.stretch * words.present.sum(1) + 5, self.beam_width
-        )
+        longest = self.stretch * words.present.sum(1) + 5
+        return beam_search(step, self._first(words), longest, self.beam_width)

@@ -9,8 +9,8 @@ __all__ = ['Scores', 'best_tree']
 import numpy as np
 from numpy.typing import NDArray
 
-from ..data.sentences import find_cycle
-from ..model.pieces import Ids
+from ..data.tasks.sentences import find_cycle
+from ..inference.windows import Ids
 
 # %% ../../nbs/cvt/04_trees.ipynb #af754674
 Scores = NDArray[np.float64]

@@ -14,9 +14,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import one_hot
 
+from ..inference.windows import Ids, Window
 from ..model.batches import Batch
 from ..model.bilstm import States, presence
-from ..model.pieces import Ids, Window
 
 # %% ../../nbs/cvt/00_views.ipynb #a8834c24
 class Words(NamedTuple):
@@ -108,9 +108,8 @@ class TagHead(Head):
         super().__init__()
 
         def module(inputs: int, bend: nn.Module) -> nn.Module:
-            return nn.Sequential(
-                nn.Linear(inputs, shape.hidden), bend, nn.Linear(shape.hidden, tags)
-            )
+            layers = nn.Linear(inputs, shape.hidden), bend, nn.Linear(shape.hidden, tags)
+            return nn.Sequential(*layers)
 
         self.tags, self.primary, self.views = tags, module(shape.whole, nn.ReLU()), nn.ModuleDict()
         if shape.views:
@@ -123,9 +122,8 @@ class TagHead(Head):
         return scores
 
     def gold(self, windows: Sequence[Window], present: Tensor) -> Tensor:
-        return (
-            0.9 * gold_classes(windows, present, self.tags) + 0.1 / self.tags * present[..., None]
-        )
+        one_hot = gold_classes(windows, present, self.tags)
+        return 0.9 * one_hot + 0.1 / self.tags * present[..., None]
 
     def view_scores(self, words: Words) -> dict[str, Tensor]:
         "Each view's scores for every word. Those of a word that it skips mean nothing."

@@ -15,7 +15,7 @@ from tempfile import gettempdir, mkdtemp
 from typing import TypeVar, overload
 
 from .example import Example
-from .messages import InputError
+from ..errors import InputError
 
 # %% ../../nbs/data/08_archive.ipynb #e11a56aa
 T = TypeVar("T")
@@ -40,7 +40,6 @@ class Archive(Sequence[Example]):
 
     def __init__(self, examples: Iterable[Example]):
         import pyarrow as pa
-        from datasets import Dataset
 
         schema = pa.schema({"text": pa.binary()})  # Arrow's strings refuse lone surrogates
         try:
@@ -51,14 +50,13 @@ class Archive(Sequence[Example]):
                     texts = [e.text.encode(errors="surrogatepass") for e in block]
                     file.write_table(pa.table([texts], schema=schema))
         except OSError as error:
-            raise InputError(
-                f"Cannot keep the pool in {gettempdir()}: {error}. Free space, or set TMPDIR."
-            ) from None
-        self.rows = Dataset.from_file(path).data
+            advice = "Free space, or set TMPDIR."
+            raise InputError(f"Cannot keep the pool in {gettempdir()}: {error}. {advice}") from None
+        self.texts = pa.ipc.open_stream(pa.memory_map(path)).read_all()["text"]
         shutil.rmtree(folder, ignore_errors=True)  # the mapping lives on, and a kill leaves no file
 
     def __len__(self) -> int:
-        return len(self.rows)
+        return len(self.texts)
 
     @overload
     def __getitem__(self, index: int) -> Example: ...
@@ -67,10 +65,10 @@ class Archive(Sequence[Example]):
     def __getitem__(self, index: int | slice) -> Example | list[Example]:
         if isinstance(index, slice):
             return [self[m] for m in range(len(self))[index]]
-        return _example(self.rows.fast_slice(range(len(self))[index], 1)["text"][0].as_py())
+        return _example(self.texts[int(index)].as_py())
 
     def __iter__(self) -> Iterator[Example]:
-        for block in self.rows["text"].chunks:
+        for block in self.texts.chunks:
             yield from map(_example, block.to_pylist())
 
 

@@ -20,16 +20,11 @@ def similar_names(types: Sequence[str]) -> list[tuple[str, str]]:
     "The pairs of `types` that may be one type spelt in two ways."
 
     def alike(first: str, second: str) -> bool:
-        short, long = sorted(
-            (re.sub(r"[\W_]", "", name.casefold()) for name in (first, second)), key=len
-        )
+        short, long = sorted((re.sub(r"[\W_]", "", x.casefold()) for x in (first, second)), key=len)
         one_word = first.isalpha() and second.isalpha()
         shortened = one_word and len(short) >= 3 and long.startswith(short.removesuffix("y"))
-        return (
-            shortened
-            or SequenceMatcher(None, short, long).ratio() >= 0.9
-            or (len(short) > 3 and sorted(short) == sorted(long))
-        )
+        shuffled = len(short) > 3 and sorted(short) == sorted(long)
+        return shortened or shuffled or SequenceMatcher(None, short, long).ratio() >= 0.9
 
     return [pair for pair in combinations(sorted(types), 2) if alike(*pair)]
 
@@ -50,10 +45,8 @@ def inconsistent_phrases(examples: Sequence[Example]) -> dict[str, Counter[str |
     for phrase in uses:
         lengths.setdefault(phrase[0], set()).add(len(phrase))
     for example in examples:
-        words, tags = (
-            _words(example.text),
-            spans_to_tags(split_words(example.text), example.spans or []),
-        )
+        words = _words(example.text)
+        tags = spans_to_tags(split_words(example.text), example.spans or [])
         for i, word in enumerate(words):
             for length in lengths.get(word, ()) if tags[i] == "O" else ():
                 phrase = words[i : i + length]
@@ -90,12 +83,9 @@ def check(examples: Sequence[Example], format: str, test: Sequence[Example] | No
     else:
         lines += ["", "There is no entity, so this file can only serve as unlabelled text."]
     few = [f"{name}: {count}" for name, count in sorted(texts.items()) if count < FEW]
-    lines += _listed(
-        f"Types with too few examples, under {FEW} texts; aim for 10", few, most=len(few)
-    )
-    lines += _listed(
-        "Type names that look alike", [f"{a} and {b}" for a, b in similar_names(list(mentions))]
-    )
+    lines += _listed(f"Types with too few examples, under {FEW} texts; aim for 10", few, len(few))
+    alike = [f"{a} and {b}" for a, b in similar_names(list(mentions))]
+    lines += _listed("Type names that look alike", alike)
     phrases = [
         f"{phrase!r}: "
         + ", ".join(f"{label or 'no label'} ({n})" for label, n in counts.most_common())
@@ -107,11 +97,8 @@ def check(examples: Sequence[Example], format: str, test: Sequence[Example] | No
     if test is not None:
         seen = {_words(e.text) for e in examples}
         shared = [repr(e.text[:80]) for e in test if _words(e.text) in seen]
-        lines += (
-            _listed("Test texts that are also in this file", shared)
-            if shared
-            else ["", "No test text is in this file."]
-        )
+        none = ["", "No test text is in this file."]
+        lines += _listed("Test texts that are also in this file", shared) if shared else none
         unseen = {span.label for e in test for span in e.spans or []} - set(mentions)
         lines += _listed("Test types that this file lacks", sorted(unseen))
     return "\n".join(lines)

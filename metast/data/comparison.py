@@ -25,9 +25,8 @@ class Gain:
     high: float
 
     def __str__(self) -> str:
-        change = (
-            f"{self.after - self.before:+.1f}, 95% interval {self.low:+.1f} to {self.high:+.1f}"
-        )
+        interval = f"95% interval {self.low:+.1f} to {self.high:+.1f}"
+        change = f"{self.after - self.before:+.1f}, {interval}"
         return f"F1 {self.before:.1f} to {self.after:.1f} ({change})"
 
 
@@ -35,9 +34,7 @@ def paired_bootstrap(
     gold: Sequence[Example], before: Sequence[Example], after: Sequence[Example]
 ) -> Gain:
     "Compare two predictions of the `gold` texts on 1,000 resamples."
-    scores = [
-        [score([g], [p]) for g, p in zip(gold, found, strict=True)] for found in (before, after)
-    ]
+    scores = [[score([g], [p]) for g, p in zip(gold, x, strict=True)] for x in (before, after)]
     counts = np.array([[(s.correct, s.predicted + s.gold) for s in row] for row in scores])
     rng, changes = np.random.default_rng(0), []
     for _ in range(1000):

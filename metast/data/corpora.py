@@ -10,10 +10,11 @@ import random
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from importlib.resources import as_file, files
+from importlib.resources import as_file
 
 from .example import Example
 from .reading import read
+from .source import bundled
 
 # %% ../../nbs/data/10_corpora.ipynb #1466cd42
 def draw_shots(train: Sequence[Example], k: int, seed: int = 0) -> list[Example]:
@@ -51,16 +52,15 @@ class Split:
 
 def read_snips(part: str) -> list[Example]:
     "One bundled file: `train`, `dev`, `test` or `shot10`."
-    with as_file(files("metast.data") / "snips" / f"{part}.txt.gz") as path:
+    with as_file(bundled("snips") / f"{part}.txt.gz") as path:
         return read(path, format="conll")
 
 
 def snips() -> Split:
     "SNIPS with the MetaST authors' ten shots a type."
     shots = read_snips("shot10")
-    return Split(
-        shots, pool_without(read_snips("train"), shots), read_snips("dev"), read_snips("test")
-    )
+    train, dev, test = map(read_snips, ["train", "dev", "test"])
+    return Split(shots, pool_without(train, shots), dev, test)
 
 # %% ../../nbs/data/10_corpora.ipynb #87ea716d
 def weather() -> Split:

@@ -26,14 +26,8 @@ def mistakes(truth: Example, guess: Example) -> Iterator[tuple[Span | None, Span
         first = bisect_right(wrong, gold.start, key=lambda s: s.end)
         touching = wrong[first : bisect_left(wrong, gold.end, key=lambda s: s.start)]
         paired.update(touching)
-        yield (
-            gold,
-            max(
-                touching,
-                key=lambda s: min(s.end, gold.end) - max(s.start, gold.start),
-                default=None,
-            ),
-        )
+        shared = [min(s.end, gold.end) - max(s.start, gold.start) for s in touching]
+        yield gold, touching[shared.index(max(shared))] if touching else None
     yield from ((None, span) for span in wrong if span not in paired)
 
 
@@ -50,11 +44,8 @@ class Confusion:
         if self.gold is None or self.predicted is None:
             kind = f"{self.gold} missed" if self.gold else f"{self.predicted} invented"
         else:
-            kind = (
-                f"{self.gold}, wrong boundary"
-                if self.gold == self.predicted
-                else f"{self.gold} taken for {self.predicted}"
-            )
+            how = f" taken for {self.predicted}"
+            kind = self.gold + (", wrong boundary" if self.gold == self.predicted else how)
         return f"{self.count:5}  {kind}: {'; '.join(self.examples)}"
 
 # %% ../../nbs/data/21_evaluation.ipynb #58db28dd
@@ -66,15 +57,10 @@ def seqeval_f1(gold: Sequence[Example], predicted: Sequence[Example]) -> dict[st
     names: dict[str, str] = {}  # seqeval splits type names at hyphens, so it gets plain ones
 
     def tags(truth: Example, spans: list[Span] | None) -> list[str]:
-        words = (
-            split_words(truth.text)
-            if truth.tokens is None
-            else token_bounds(truth.text, truth.tokens)
-        )
-        return spans_to_tags(
-            words,
-            (replace(s, label=names.setdefault(s.label, f"T{len(names)}")) for s in spans or []),
-        )
+        text, tokens = truth.text, truth.tokens
+        words = split_words(text) if tokens is None else token_bounds(text, tokens)
+        plain = [replace(s, label=names.setdefault(s.label, f"T{len(names)}")) for s in spans or []]
+        return spans_to_tags(words, plain)
 
     pairs = [(tags(t, t.spans), tags(t, g.spans)) for t, g in zip(gold, predicted, strict=True)]
     true, found = [t for t, _ in pairs], [g for _, g in pairs]
@@ -106,16 +92,12 @@ class Evaluation(Scores):
             counts[kind] += 1
             texts = dict.fromkeys(repr(span.text[:60]) for span in (gold, found) if span)
             examples.setdefault(kind, {})[" as ".join(texts)] = None
-        return [
-            Confusion(*kind, count, list(examples[kind])[:3])
-            for kind, count in counts.most_common()
-        ]
+        return [Confusion(*kind, n, list(examples[kind])[:3]) for kind, n in counts.most_common()]
 
     def to_dict(self) -> dict[str, object]:
         seqeval = {f"seqeval_{mode}_f1": f1 for mode, f1 in self.seqeval.items()}
-        return (
-            super().to_dict() | seqeval | {"confusions": [asdict(c) for c in self.confusions[:10]]}
-        )
+        commonest = [asdict(c) for c in self.confusions[:10]]
+        return super().to_dict() | seqeval | {"confusions": commonest}
 
     def __str__(self) -> str:
         lines = [super().__str__(), ""]

@@ -12,7 +12,7 @@ from itertools import pairwise
 from typing import Any
 from zlib import crc32
 
-from .messages import InputError
+from ..errors import InputError
 
 # %% ../../nbs/data/01_example.ipynb #3365d7e9
 @dataclass(frozen=True)

@@ -12,12 +12,10 @@ from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Any
 
-import regex
-
 from .example import Example, Span, place
-from .messages import InputError
 from .source import Source, shown
 from .tags import split_words
+from ..errors import InputError
 
 # %% ../../nbs/data/04_offsets.ipynb #cbd68c1d
 UNITS = ("codepoints", "utf16", "graphemes")
@@ -28,6 +26,8 @@ def code_points(text: str, unit: str) -> Sequence[int | None]:
     if unit == "codepoints" or (text.isascii() and "\r" not in text):
         return range(len(text) + 1)
     if unit == "graphemes":
+        import regex
+
         return [*(match.start() for match in regex.finditer(r"\X", text)), len(text)]
     places = ([i, None] if ord(char) > 0xFFFF else [i] for i, char in enumerate(text))
     return [*(i for pair in places for i in pair), len(text)]
@@ -84,16 +84,9 @@ def choose_reading(source: Source, draft: Draft) -> list[Span]:
             place(span, draft.text)  # names the first span that is wrong as it stands
         raise InputError(f"the spans do not fit the text if offsets count {unit}. Check --offsets.")
     agreed = set.intersection(*map(set, possible))
-    fitting = [
-        spans
-        for spans in possible
-        if len(possible) == 1 or _on_words(draft.text, set(spans) - agreed)
-    ]
+    fitting = [x for x in possible if len(possible) == 1 or _on_words(draft.text, set(x) - agreed)]
     if len(fitting) != 1:
-        disputed = {
-            name: next((s for s in spans if s not in agreed), spans[0])
-            for spans, name in possible.items()
-        }
+        disputed = {k: next((s for s in x if s not in agreed), x[0]) for x, k in possible.items()}
         found = " but ".join(f"{shown(span.text)} in {name}" for name, span in disputed.items())
         raise InputError(f"a span is {found}. Say what the offsets count with --offsets.")
     if len(possible) > 1 or possible[fitting[0]] != "codepoints":
@@ -116,9 +109,8 @@ def without_overlaps(source: Source, spans: list[Span]) -> list[Span]:
         for first, second in pairwise(sorted(distinct, key=OVERLAP_RULES["first"])):
             if second.start < first.end:
                 choice = ", ".join(OVERLAP_RULES)
-                raise InputError(
-                    f"{first} overlaps {second}. Remove one, or choose with --overlap ({choice})."
-                )
+                advice = f"Remove one, or choose with --overlap ({choice})."
+                raise InputError(f"{first} overlaps {second}. {advice}")
         return distinct
     kept: list[Span] = []
     for span in sorted(distinct, key=OVERLAP_RULES[rule]):

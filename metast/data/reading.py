@@ -24,10 +24,10 @@ from metast.data.formats.records import (
     key_of,
     parquet_records,
 )
-from .messages import InputError, check_name
 from .offsets import OVERLAP_RULES, UNITS
 from .opening import open_source
 from .source import MAX_RECORD, FileError, ReadOptions, Source
+from ..errors import InputError, check_name
 
 # %% ../../nbs/data/05_reading.ipynb #00d62481
 _LABEL_LIKE = re.compile("label|tag|span|entit|annotation", re.IGNORECASE)
@@ -41,9 +41,8 @@ def read_whole(source: Source) -> tuple[str, list[Example]]:
     if dataset:
         records = dataset_records(source.content)
     else:
-        records = (
-            parquet_records(source.content) if source.suffix == ".parquet" else json_records(source)
-        )
+        parquet = source.suffix == ".parquet"
+        records = parquet_records(source.content) if parquet else json_records(source)
     return read_records(source, records)
 
 
@@ -52,20 +51,16 @@ def read_records(source: Source, records: Records) -> tuple[str, list[Example]]:
     name = source.options.get("format")
     if column := source.options.get("text_column"):
         fields = (data if isinstance(data := get(r, "data"), dict) else r for _, r in records.rows)
-        source.count(
-            f"records without the field {column!r}", sum(not key_of(f, column) for f in fields)
-        )
+        lacking = sum(not key_of(f, column) for f in fields)
+        source.count(f"records without the field {column!r}", lacking)
     name = name if name in RECORD_READERS else record_format(records)
     return name, RECORD_READERS[name](source, records)
 
 
 def check_options(source: Source) -> None:
     "Refuse an option's unknown value."
-    choices = {
-        "format": [*FILE_READERS, *RECORD_READERS],
-        "offsets": UNITS,
-        "overlap": OVERLAP_RULES,
-    }
+    formats = [*FILE_READERS, *RECORD_READERS]
+    choices = {"format": formats, "offsets": UNITS, "overlap": OVERLAP_RULES}
     for option, known in choices.items():
         if (value := source.options.get(option)) is not None:
             check_name(f"--{option}", value, known)
@@ -126,9 +121,8 @@ def listed_examples(data: Any, annotated: bool) -> Iterator[Example]:
         )
     for n, item in enumerate(data):
         if not isinstance(item, Example | str):
-            raise InputError(
-                f"Item {n} of the list is a {type(item).__name__}. Give strings or Examples."
-            )
+            advice = "Give strings or Examples."
+            raise InputError(f"Item {n} of the list is a {type(item).__name__}. {advice}")
         example = Example(item) if isinstance(item, str) else item
         yield example if annotated or example.spans is None else replace(example, spans=None)
 

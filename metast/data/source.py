@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['MAX_RECORD', 'MAX_JSON_LINE', 'MAX_DEPTH', 'T', 'ReadOptions', 'shown', 'Source', 'FileError', 'stream_lines',
-           'read_lines', 'in_memory']
+           'read_lines', 'in_memory', 'bundled']
 
 # %% ../../nbs/data/03_source.ipynb #ae0be8ce
 import gzip
@@ -15,10 +15,12 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from importlib.resources import files
+from importlib.resources.abc import Traversable
 from pathlib import Path
 from typing import IO, Any, TypedDict, TypeVar, Unpack
 
-from .messages import InputError, check_name, notice
+from ..errors import InputError, check_name, notice
 
 # %% ../../nbs/data/03_source.ipynb #cd5804fd
 class ReadOptions(TypedDict, total=False):
@@ -136,9 +138,8 @@ def stream_lines(
     except UnicodeError as error:
         raise FileError(f"{name} is not {encoding} text ({error}). {advice}") from None
     except (OSError, EOFError, zlib.error) as error:
-        raise FileError(
-            f"Cannot read {name}: {getattr(error, 'strerror', None) or error}."
-        ) from None
+        reason = getattr(error, "strerror", None) or error
+        raise FileError(f"Cannot read {name}: {reason}.") from None
 
 
 def read_lines(content: Path | IO[bytes], name: str, encoding: str | None) -> list[str]:
@@ -149,3 +150,7 @@ def read_lines(content: Path | IO[bytes], name: str, encoding: str | None) -> li
 def in_memory(name: str, text: str, **options: Unpack[ReadOptions]) -> Source:
     "A source that reads `text` as if it were the file `name`."
     return Source(name, io.BytesIO(text.encode()), options)
+
+# %% ../../nbs/data/03_source.ipynb #854eb449
+def bundled(name: str) -> Traversable:
+    return files("metast.data") / "bundled" / name

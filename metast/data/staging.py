@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from .messages import InputError
+from ..errors import InputError
 
 # %% ../../nbs/data/30_staging.ipynb #c1577a7e
 STAGING = ".saving-"

@@ -19,6 +19,7 @@ from queue import Empty, Queue
 from threading import Thread
 from typing import Any
 
+from . import reading
 from .archive import BLOCK_CHARACTERS, BLOCK_ITEMS, in_blocks
 from .example import Example
 from .formats.detection import FILE_READERS, file_format, record_format
@@ -26,15 +27,7 @@ from .formats.lines import folder_texts
 from .formats.records import Record, Records, json_records, parquet_rows
 from .formats.tables import Header, find_header, read_csv
 from .opening import open_source
-from metast.data.reading import (
-    check_options,
-    is_source,
-    listed_examples,
-    placing_errors,
-    read_records,
-    read_whole,
-    within_limit,
-)
+from .reading import is_source, listed_examples, read_records, read_whole
 from .source import ReadOptions, Source
 
 # %% ../../nbs/data/09_streaming.ipynb #edaddaf9
@@ -82,7 +75,7 @@ def _cutting(first: Source, name: str | None) -> tuple[Cut, list[str]]:
     if name == "csv" and (header := find_header(first)) and header.above >= 0:
         rows = first.lines[: whole_rows(header, first.lines)]
         probe = replace(first, counts=Counter()).part(rows, 0)
-        with placing_errors(probe):
+        with reading.placing_errors(probe):
             if rows and (found := read_csv(probe)) and found[0].tokens is None:
                 return lambda lines: whole_rows(header, lines), [first.lines[header.above]]
     return lambda lines: 0, []
@@ -90,13 +83,13 @@ def _cutting(first: Source, name: str | None) -> tuple[Cut, list[str]]:
 
 def _from_lines(source: Source, blocks: Iterator[list[str]]) -> Iterator[list[Example]]:
     first = source.part(next(blocks, []), 0)
-    with placing_errors(first):
+    with reading.placing_errors(first):
         name = source.options.get("format") or file_format(first)
         cut, heading = _cutting(first, name)
 
     def read(lines: list[str], done: int) -> list[Example]:
         part = source.part(heading + lines, done - len(heading)) if done else source.part(lines, 0)
-        with placing_errors(part):
+        with reading.placing_errors(part):
             if name in FILE_READERS:
                 return FILE_READERS[name](part)
             return read_records(part, json_records(part))[1]
@@ -167,11 +160,11 @@ def _blocks(source: Source) -> Iterator[list[Example]]:
 
 def stream_source(source: Source) -> Iterator[list[Example]]:
     "The texts of `source`, in blocks. What was skipped is reported after the last."
-    check_options(source)
+    reading.check_options(source)
     done = 0
-    with placing_errors(source):
+    with reading.placing_errors(source):
         for texts in _blocks(source):
-            yield from in_blocks(within_limit(source, texts, done), lambda e: len(e.text))
+            yield from in_blocks(reading.within_limit(source, texts, done), lambda e: len(e.text))
             done += len(texts)
     source.report()
 

@@ -7,21 +7,20 @@ __all__ = ['Bounds', 'split_words', 'is_unspaced', 'tag_names', 'spans_to_tags',
            'token_bounds', 'from_tokens']
 
 # %% ../../nbs/data/02_tags.ipynb #3b9cf45d
+import json
+import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Sequence
 
-import regex
-
 from .example import Example, Span
+from .source import bundled
 
 # %% ../../nbs/data/02_tags.ipynb #f7ef56e6
 Bounds = tuple[int, int]
 
-_UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\u30fc\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
-_LETTER = rf"[[\p{{L}}\p{{N}}]--{_UNSPACED}]"
-_ATTACHED = r"[\p{M}\u00ad\u200c\u200d]"  # accents, the soft hyphen, joiners
-_WORD = regex.compile(rf"{_LETTER}[{_LETTER}{_ATTACHED}]*|[^\s\x1c-\x1f]{_ATTACHED}*", regex.V1)
-_STARTS_UNSPACED = regex.compile(_UNSPACED)
+_CLASSES = json.loads(bundled("characters.json").read_bytes())
+_WORD = re.compile(r"[{letter}][{letter}{attached}]*|\S[{attached}]*".format(**_CLASSES))
+_STARTS_UNSPACED = re.compile("[{unspaced}]".format(**_CLASSES))
 
 
 def split_words(text: str) -> list[Bounds]:

@@ -17,9 +17,9 @@ from .formats.huggingface import TAG_KEYS, TOKEN_KEYS
 from .formats.label_studio import DEFAULT_NAMES
 from .formats.records import Record, field_names
 from .formats.spans import SPAN_KEYS
-from .messages import InputError, notice
 from .offsets import code_points
 from .tags import spans_to_tags, split_words, token_bounds
+from ..errors import InputError, notice
 
 # %% ../../nbs/data/06_writing.ipynb #b3f8ac03
 def _json(value: Any) -> str:
@@ -43,10 +43,8 @@ def _scored(span: Span) -> Record:
 def write_jsonl(examples: Iterable[Example], predicted: bool) -> Iterator[str]:
     "A line of `text` and `spans` for each example, with any `tokens` and their `tags`."
     for e in examples:
-        spans = [
-            {"start": s.start, "end": s.end, "label": s.label, "text": s.text} | _scored(s)
-            for s in e.spans or []
-        ]
+        fields = "start", "end", "label", "text"
+        spans = [{k: getattr(s, k) for k in fields} | _scored(s) for s in e.spans or []]
         record = _identity(e) | {"text": e.text, "spans": None if e.spans is None else spans}
         if e.tokens is not None and not predicted:
             tags = (
@@ -90,46 +88,31 @@ def write_conll(examples: Iterable[Example], predicted: bool) -> Iterator[str]:
         notice(f"Unannotated or empty texts left out of the CoNLL output: {left_out}.")
 
 # %% ../../nbs/data/06_writing.ipynb #6550b39e
-_RESERVED = {
-    "text",
-    "meta",
-    "data",
-    "answer",
-    "offset_unit",
-    "annotation_id",
-    *SPAN_KEYS,
-    *TOKEN_KEYS,
-    *TAG_KEYS,
-}
+_OURS = "text", "meta", "data", "answer", "offset_unit", "annotation_id"
+_RESERVED = {*_OURS, *SPAN_KEYS, *TOKEN_KEYS, *TAG_KEYS}
 
 
 def _doccano_spans(triples: list[list[Any]], key: str | None) -> Record:
     if key != "entities":
         return {"labels" if key == "labels" else "label": triples}
     names = ("id", "start_offset", "end_offset", "label")
-    return {
-        "entities": [dict(zip(names, [n, *t], strict=True)) for n, t in enumerate(triples)],
-        "relations": [],
-    }
+    entities = [dict(zip(names, [n, *t], strict=True)) for n, t in enumerate(triples)]
+    return {"entities": entities, "relations": []}
 
 
 def write_doccano(examples: Iterable[Example], predicted: bool) -> Iterator[str]:
     "JSON Lines for doccano's import, in the layout of the export that the texts came from."
     for e in examples:
         extras = _extras(e)
-        clashing = {
-            key: extras.pop(key)
-            for key in list(extras)
-            if key.casefold() in _RESERVED or key[:1] == "_"
-        }
+        taken = [key for key in extras if key.casefold() in _RESERVED or key[:1] == "_"]
+        clashing = {key: extras.pop(key) for key in taken}
         record = _identity(e) | {"text": e.text} | extras | ({"meta": clashing} if clashing else {})
         if e.spans is not None:
             utf16 = {point: offset for offset, point in enumerate(code_points(e.text, "utf16"))}
             triples = [[utf16[s.start], utf16[s.end], s.label] for s in e.spans]
             record |= _doccano_spans(triples, field_names(e.meta).get("spans"))
-            if e.spans and any(
-                len(code_points(e.text, unit)) != len(e.text) + 1 for unit in ("utf16", "graphemes")
-            ):
+            units = (code_points(e.text, unit) for unit in ("utf16", "graphemes"))
+            if e.spans and any(len(points) != len(e.text) + 1 for points in units):
                 record["offset_unit"] = "utf16"
         yield _json(record)
 
@@ -142,15 +125,10 @@ def _task(example: Example, predicted: bool) -> Record:
     if example.spans is None:
         return task
     control = {"from_name": names["from_name"], "to_name": names["to_name"], "type": "labels"}
-    result = [
-        {
-            "id": f"span{n}",
-            **control,
-            **_scored(s),
-            "value": {"start": s.start, "end": s.end, "text": s.text, "labels": [s.label]},
-        }
-        for n, s in enumerate(example.spans, 1)
-    ]
+    result = []
+    for n, s in enumerate(example.spans, 1):
+        value = {"start": s.start, "end": s.end, "text": s.text, "labels": [s.label]}
+        result.append({"id": f"span{n}", **control, **_scored(s), "value": value})
     if predicted:
         return task | {"predictions": [{"model_version": "metast", "result": result}]}
     return task | {"annotations": [{"result": result}]}

@@ -12,7 +12,7 @@ from functools import lru_cache
 import numpy as np
 
 from .run import Run, sample_windows
-from ..model.pieces import Ids, Window
+from ..inference.windows import Ids, Window
 
 # %% ../../nbs/engine/07_buckets.ipynb #bb72c206
 def cut_points(lengths: Iterable[int], slots: float) -> list[int]:

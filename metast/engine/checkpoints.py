@@ -18,8 +18,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..data.messages import InputError, notice
 from ..data.staging import staged
+from ..errors import InputError, notice
 
 # %% ../../nbs/engine/05_checkpoints.ipynb #8eed48fb
 CHECKPOINT, CHECKPOINT_VERSION = "metast.ckpt", 1
@@ -113,10 +113,8 @@ class Journal:
         self.resumed = set(self.entries)  # the entries that have not been picked up yet
         self.steps: int
         self.saved_at: float
-        self.steps, self.saved_at = self.track("clock", lambda: (self.steps, self.seconds)) or (
-            0,
-            0,
-        )
+        clock = self.track("clock", lambda: (self.steps, self.seconds))
+        self.steps, self.saved_at = clock or (0, 0)
         self.began = time.perf_counter() - self.saved_at
 
     @property

@@ -11,21 +11,21 @@ import random
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
-from functools import cache
+from functools import cache, partial
 from math import ceil
 from pathlib import Path
 from statistics import median
 from typing import TYPE_CHECKING
 
-from ..cvt_training import fit_cvt
-from ..data.messages import InputError, check_name, notice
-from ..data.sentences import TASKS, Sentence, Task
-from ..data.task_corpora import TASK_CORPORA, TASK_TERMS, read_task
+from ..data.tasks.corpora import TASK_CORPORA, TASK_TERMS, read_task
+from ..data.tasks.sentences import TASKS, Sentence, Task
+from ..errors import InputError, check_name, notice
 from .runner import Row, append_line, hardware, holds, read_results
-from ..presets import CVT_METHODS, resolve, resolve_tasks
+from ..train.fit_cvt import fit_cvt
+from ..train.presets import resolve, resolve_tasks
 
 if TYPE_CHECKING:
-    from metast.cvt_model import CVTModel
+    from metast.cvt.model import CVTModel
 
 # %% ../../nbs/experiments/10_cvt_runner.ipynb #1cce6575
 def task_data(
@@ -55,9 +55,11 @@ def run_tasks(
     data_dir: Path | None = None,
 ) -> Iterator[Row]:
     "The row of each run, trained now unless `results` has it."
+    from metast.train.methods import TASK_METHODS  # imports torch
+
     check_name("--split", split, ["test", "dev"])
     for method in methods:
-        check_name("method", method, [*CVT_METHODS, "frozen"])
+        check_name("method", method, [*TASK_METHODS, "frozen"])
     for task in tasks:
         check_name("task", task, TASK_CORPORA)
     others = [task for task in TASK_CORPORA if task not in (*tasks, "translate")]
@@ -74,14 +76,11 @@ def run_tasks(
     def train(names: tuple[str, ...], method: str) -> "CVTModel":
         pools = {TASK_CORPORA[name]: data(name)[1] for name in names}
         frozen = train((*others,), "cvt") if method == "frozen" else None
+        labeled = {name: data(name)[0] for name in names}
+        raw = None if frozen else [s for pool in pools.values() for s in pool]
+        method = "bilstm" if frozen else method
         return fit_cvt(
-            {name: data(name)[0] for name in names},
-            [s for pool in pools.values() for s in pool] if frozen is None else None,
-            method="bilstm" if frozen else method,
-            frozen=frozen,
-            preset=preset,
-            seed=seed,
-            settings=changes,
+            labeled, raw, method=method, frozen=frozen, preset=preset, seed=seed, settings=changes
         )
 
     for names in [(*tasks,)] if together else [(task,) for task in tasks]:
@@ -96,46 +95,37 @@ def run_tasks(
             else:
                 model = train(names, method)
                 scores = model.evaluate({name: read_task(name, split, data_dir) for name in names})
-                row = cell | {
-                    "scores": {
-                        t: {k: round(v, 2) for k, v in s.items()} for t, s in scores.items()
-                    },
-                    "seconds": round(sum(stage.seconds for stage in model.history), 1),
-                    "hardware": hardware(str(model.network.device)),
-                    "versions": model.record["versions"],
-                }
+                rounded = {t: {k: round(v, 2) for k, v in s.items()} for t, s in scores.items()}
+                row = cell | {"scores": rounded, "versions": model.record["versions"]}
+                row["seconds"] = round(sum(stage.seconds for stage in model.history), 1)
+                row["hardware"] = hardware(str(model.network.device))
                 append_line(results, json.dumps(row) + "\n")
             yield row
 
 # %% ../../nbs/experiments/10_cvt_runner.ipynb #cd03a6cd
 def time_views(preset: str, repeats: int, device: str) -> Row:
     "The median milliseconds of each kind of step, and their ratio."
-    from metast.cvt.tasks import start_tasks  # these import torch
+    from metast.cvt.tasks import start_task_run, task_network  # these import torch
     from metast.cvt.training import cross_view, labeled_objective, unlabeled_loss
     from metast.engine.buckets import bucketed
-    from metast.engine.loop import Descent
+    from metast.engine.loop import Optimiser
     from metast.model.kernels import fast_products
 
     preset, settings = resolve(preset, "cvt", None, {"device": device})
     tagged, row = read_task("fgn", "dev"), dict[str, object](preset=preset)
-    trees = [
-        Sentence(
-            s.words, [str(n and n % 48 + 1) for n in range(len(s.words))], [*range(len(s.words))]
-        )
-        for s in tagged
-    ]
+    chains = ((s.words, range(len(s.words))) for s in tagged)
+    trees = [Sentence(x, [str(n and n % 48 + 1) for n in heads], [*heads]) for x, heads in chains]
     for name, sentences in ("fgn", tagged), ("parse", trees):
-        run, [windows] = start_tasks(
-            {Task(name, TASKS[name]): sentences}, [], settings, method="cvt"
-        )
-        descent, times = Descent(run), dict[str, list[float]](labeled=[], unlabeled=[])
+        corpora, build = {Task(name, TASKS[name]): sentences}, partial(task_network, views=True)
+        run, [windows] = start_task_run(corpora, [], settings, build=build)
+        optimiser, times = Optimiser(run), dict[str, list[float]](labeled=[], unlabeled=[])
         run.network.train()
         for batch in map(bucketed(windows, settings.batch_words, 0), range(repeats + 1)):
             losses = labeled_objective(run, [batch], 1)(0), unlabeled_loss(run, batch, cross_view)
             for kind, loss in zip(times, losses, strict=True):
                 started = time.perf_counter()
                 with fast_products():
-                    descent.step(loss, 1e-3).item()
+                    optimiser.step(loss, 1e-3).item()
                 times[kind].append(1000 * (time.perf_counter() - started))
         ms = {f"{kind}_ms": round(median(found[1:]), 1) for kind, found in times.items()}
         row[name] = ms | {"ratio": round(ms["unlabeled_ms"] / ms["labeled_ms"], 2)}

@@ -20,14 +20,14 @@ from typing import Any
 
 import numpy as np
 
-from ..data.benchmarks import Task, by_language
+from ..data.benchmarks import Benchmark, by_language
 from ..data.corpora import Split
 from ..data.example import Example
-from ..data.messages import InputError, check_name, notice
+from ..data.inputs import Inputs
 from ..data.scores import score, trimmed
-from ..engine.settings import Settings
-from ..inputs import Inputs
-from ..presets import PAPER_ON_SNIPS, resolve
+from ..errors import InputError, check_name, notice
+from ..inference.settings import Settings
+from ..train.presets import PAPER_ON_SNIPS, resolve
 
 # %% ../../nbs/experiments/00_runner.ipynb #61ad6c47
 Row = dict[str, Any]
@@ -41,9 +41,8 @@ def read_results(path: Path, field: str = "f1") -> list[Row]:
         if all(isinstance(row, dict) and field in row for row in rows):
             return rows
     except (OSError, ValueError) as error:
-        raise InputError(
-            f"Cannot read the results in {path}: {error}. Mend it, or name another file."
-        ) from None
+        advice = "Mend it, or name another file."
+        raise InputError(f"Cannot read the results in {path}: {error}. {advice}") from None
     raise InputError(f"{path} is not a results file. Name another with --results.")
 
 
@@ -108,7 +107,7 @@ MULTILINGUAL = {
 
 
 def task_settings(
-    task: Task, data: Split, method: str, preset: str, changes: Mapping[str, object]
+    task: Benchmark, data: Split, method: str, preset: str, changes: Mapping[str, object]
 ) -> dict[str, object]:
     "The changes that `task` makes to `preset`, and then the user's."
     preset = resolve(preset, method, None, changes)[0]
@@ -136,7 +135,7 @@ def holds(row: Row, cell: Row) -> bool:
 
 # %% ../../nbs/experiments/00_runner.ipynb #2f750634
 def run_grid(
-    tasks: Sequence[Task],
+    tasks: Sequence[Benchmark],
     methods: Sequence[str],
     seeds: Sequence[int],
     results: Path,
@@ -150,8 +149,10 @@ def run_grid(
     "The row of each cell, trained now unless `results` has it."
     import torch
 
-    from metast.planning import plan
-    from metast.running import train
+    from metast.engine.precision import pick_device
+    from metast.train.planning import plan
+    from metast.train.running import carry_out
+    from metast.train.taggers import Training
 
     check_name("--split", split, ["test", "dev"])
     finished, cells = read_results(results), []
@@ -176,23 +177,16 @@ def run_grid(
             if torch.cuda.is_initialized():
                 torch.cuda.reset_peak_memory_stats()
             started = time.perf_counter()
-            tagger = train(job)
+            tagger = carry_out(Training, [job])
             seconds, scores = round(time.perf_counter() - started, 1), tagger.evaluate(gold)
-            row = cell | {
-                name: round(getattr(scores, name), 2) for name in ("f1", "precision", "recall")
-            }
-            row |= {
-                "changes": changes,
-                "languages": language_scores(scores.pairs),
-                "calibration": calibration(scores.pairs),
-                "seconds": seconds,
-                "notes": tagger.record["notes"],
-                "hardware": hardware(str(tagger.network.device)),
-                "versions": tagger.record["versions"],
-            }
+            row = cell | {k: round(getattr(scores, k), 2) for k in ("f1", "precision", "recall")}
+            row |= {"changes": changes, "languages": language_scores(scores.pairs)}
+            row |= {"calibration": calibration(scores.pairs), "seconds": seconds}
+            row |= {key: tagger.record[key] for key in ("notes", "versions")}
+            row["hardware"] = hardware(str(device := pick_device(job.settings.device)))
             if stages:
                 row["stages"] = {s.name: round(s.test_f1 or 0, 2) for s in tagger.history}
-            if (device := tagger.network.device).type == "cuda":
+            if device.type == "cuda":
                 row["peak_mb"] = torch.cuda.max_memory_allocated(device) // 10**6
             append_line(results, json.dumps(row) + "\n")
             finished.append(row)

@@ -13,15 +13,15 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from ..data.benchmarks import Task, read_part
-from ..data.messages import check_name
+from ..data.benchmarks import Benchmark, read_part
+from ..errors import check_name
 from .runner import Row, append_line, read_results
 from .weights import weights
-from ..presets import resolve
-from ..training import fit
+from ..train.fit import fit
+from ..train.presets import resolve
 
 # %% ../../nbs/experiments/02_studies.ipynb #23bddf40
-def suggestions(task: Task, data_dir: Path | None, **options: Any) -> Iterator[Row]:
+def suggestions(task: Benchmark, data_dir: Path | None, **options: Any) -> Iterator[Row]:
     "F1 with the shots alone, with 40 suggested sentences, and with 40 random ones."
     data = task.load(data_dir)
     truth = {example.text: example for example in read_part(task.corpus, "train", data_dir)}
@@ -30,13 +30,11 @@ def suggestions(task: Task, data_dir: Path | None, **options: Any) -> Iterator[R
     chance = random.Random(options["seed"]).sample(data.pool, 40)
     for name, picked in ("+40 suggested", tagger.suggest(data.pool, 40)), ("+40 random", chance):
         shots = data.shots + [truth[example.text] for example in picked]
-        yield {
-            "labels": name,
-            "f1": fit(shots, method="supervised", **options).evaluate(data.test).f1,
-        }
+        tagger = fit(shots, method="supervised", **options)
+        yield {"labels": name, "f1": tagger.evaluate(data.test).f1}
 
 # %% ../../nbs/experiments/02_studies.ipynb #4a6a6abc
-def pools(task: Task, data_dir: Path | None, **options: Any) -> Iterator[Row]:
+def pools(task: Benchmark, data_dir: Path | None, **options: Any) -> Iterator[Row]:
     "The first teacher's F1 and the final one, for three poor pools."
     data = task.load(data_dir)
     foreign = read_part("snips" if task.corpus == "conll03_en" else "conll03_en", "train", data_dir)
@@ -46,7 +44,7 @@ def pools(task: Task, data_dir: Path | None, **options: Any) -> Iterator[Row]:
         yield {"pool": name, **scores, "notes": tagger.record["notes"]}
 
 # %% ../../nbs/experiments/02_studies.ipynb #f08ae350
-def folds(task: Task, data_dir: Path | None, **options: Any) -> Iterator[Row]:
+def folds(task: Benchmark, data_dir: Path | None, **options: Any) -> Iterator[Row]:
     "The estimate from three folds, and the same two scores on the test set."
     data = task.load(data_dir)
     tagger = fit(data.shots, data.pool, test=data.test, folds=3, **options)
@@ -56,7 +54,7 @@ def folds(task: Task, data_dir: Path | None, **options: Any) -> Iterator[Row]:
 # %% ../../nbs/experiments/02_studies.ipynb #0e305b10
 def run_study(
     name: str,
-    task: Task,
+    task: Benchmark,
     results: Path,
     data_dir: Path | None,
     preset: str,

@@ -9,10 +9,10 @@ __all__ = ['USUAL', 'Axis', 'CORPORA', 'CAVEAT', 'UNDONE', 'measured', 'summary'
 import csv
 from collections.abc import Mapping, Sequence
 from functools import cache
-from importlib.resources import files
 from statistics import mean, stdev
 from typing import Any
 
+from ..data.source import bundled
 from .runner import Row, markdown_table
 
 # %% ../../nbs/experiments/08_tables.ipynb #4ee8a820
@@ -34,7 +34,7 @@ def summary(values: Sequence[float]) -> str:
 # %% ../../nbs/experiments/08_tables.ipynb #1b02564f
 @cache
 def _published() -> dict[tuple[str, ...], float]:
-    lines = (files("metast.data") / "published.csv").read_text("utf-8").splitlines()[1:]
+    lines = bundled("published.csv").read_text("utf-8").splitlines()[1:]
     return {tuple(row[:3]): float(row[3]) for row in reversed([*csv.reader(lines)])}
 
 
@@ -79,7 +79,7 @@ def table(rows: Sequence[Row], lines: Axis, columns: Axis, **common: Any) -> str
 
     def shown(cell: Mapping[str, Any]) -> str:
         theirs = published(**cell)
-        undone = "†" * ("last sound stage" in str(measured(rows, "notes", **cell)))
+        undone = "†" * ("The model is " in str(measured(rows, "notes", **cell)))
         return summary(measured(rows, **cell)) + undone + (f" ({theirs:.1f})" if theirs else "")
 
     body = [

@@ -19,30 +19,25 @@ import torch
 import transformers
 
 from ..data.corpora import snips
-from ..data.messages import progress
 from ..engine.loop import Loss, can_record, optimise
+from ..engine.pool import pseudo_labeled_batches
 from ..engine.precision import pick_device
 from ..engine.run import Run, start_run
-from ..engine.settings import override
+from ..errors import progress
 from .runner import Row, hardware
+from ..inference.onnx import require_onnx
+from ..inference.settings import override
+from ..inference.tagger import Tagger
+from ..inference.windows import Window
+from ..method import self_training
 from ..method.reweighting import MetaWeights, literal_usefulness
-from metast.method.self_training import (
-    TokenWeights,
-    normalise,
-    pseudo_label,
-    pseudo_labelled_batches,
-    student_objective,
-    uniform_weights,
-)
+from ..method.self_training import TokenWeights, normalise, pseudo_label, uniform_weights
 from ..method.teacher import word_losses
 from ..model.batches import Batch, collate
 from ..model.kernels import fast_products
 from ..model.network import new_network, quiet_transformers
-from ..model.onnx import require_onnx
-from ..model.pieces import Window
-from ..presets import PAPER_ON_SNIPS, PRESETS, resolve
-from ..tagger import Tagger
-from ..training import demo
+from ..train.fit import demo
+from ..train.presets import PAPER_ON_SNIPS, PRESETS, resolve
 
 # %% ../../nbs/experiments/04_timing.ipynb #e9d3f481
 def _now(device: torch.device) -> float:
@@ -57,8 +52,8 @@ def _timed_steps(device: torch.device) -> tuple[int, int]:
 
 def our_step(run: Run, weights: TokenWeights) -> float:
     "The mean seconds of the later steps of a round, a tenth of which measure for acquisition."
-    batches = pseudo_labelled_batches(run, partial(pseudo_label, run))
-    objective, started = student_objective(run, batches, weights), []
+    batches = pseudo_labeled_batches(run, partial(pseudo_label, run))
+    objective, started = self_training.student_objective(run, batches, weights), []
     first, last = _timed_steps(run.network.device)
 
     def timed(step: int) -> Loss:
@@ -77,9 +72,8 @@ class Literal:
         settings, self.run = run.settings, run
         self.network = new_network(settings.encoder, run.network.tags, 64, settings.dropout)
         self.network.to(run.network.device).packs = False
-        self.optimiser = torch.optim.AdamW(
-            self.network.parameters(), settings.student_lr, fused=True
-        )
+        theta = self.network.parameters()
+        self.optimiser = torch.optim.AdamW(theta, settings.student_lr, fused=True)
 
     def padded(self, windows: Sequence[Window]) -> Batch:
         return collate(windows, self.network.device, packed=False, least=self.network.max_length)
@@ -99,9 +93,8 @@ class Literal:
         measured = _now(network.device)
         pseudo = self.padded([guess.window for guess in guesses])
         drawn = (self.draw(run.shots, settings.meta_batch) for _ in range(settings.meta_batches))
-        useful = literal_usefulness(
-            network, pseudo, [*map(self.padded, drawn)], settings.student_lr
-        )
+        labeled = [*map(self.padded, drawn)]
+        useful = literal_usefulness(network, pseudo, labeled, settings.student_lr)
         (normalise(useful) * word_losses(network.train()(pseudo), pseudo)).sum().backward()
         torch.nn.utils.clip_grad_norm_(network.parameters(), settings.max_grad_norm)
         self.optimiser.step()
@@ -120,10 +113,8 @@ def _peak_mb(device: torch.device) -> int:
 
 def _in_turn(timers: Mapping[str, Callable[[], float]], repeats: int) -> dict[str, float]:
     "The median of each timer's seconds."
-    rounds = [
-        {name: timer() for name, timer in timers.items()}
-        for _ in progress(range(repeats), "timing", "repeat")
-    ]
+    turns = progress(range(repeats), "timing", "repeat")
+    rounds = [{name: timer() for name, timer in timers.items()} for _ in turns]
     return {name: median(seconds[name] for seconds in rounds) for name in timers}
 
 # %% ../../nbs/experiments/04_timing.ipynb #d892ef28
@@ -191,17 +182,13 @@ def time_tagging(model: Path | None, repeats: int = 3) -> Row:
         "onnx_int8": lambda: _seconds(served.predict, texts),
     }
     seconds = _in_turn(timers, repeats)
+    taggers = {"predict": tagger, "onnx_int8": served}
     return {
         "encoder": tagger.record["settings"]["encoder"],
         "texts_per_second": {name: round(len(texts) / s) for name, s in seconds.items()},
         "pipeline_batch": best,
-        "speedup": {
-            k: round(seconds["pipeline"] / seconds[k], 1) for k in ("predict", "onnx_int8")
-        },
-        "f1": {
-            "predict": round(tagger.evaluate(gold).f1, 2),
-            "onnx_int8": round(served.evaluate(gold).f1, 2),
-        },
+        "speedup": {k: round(seconds["pipeline"] / seconds[k], 1) for k in taggers},
+        "f1": {k: round(found.evaluate(gold).f1, 2) for k, found in taggers.items()},
         "hardware": hardware("cpu"),
         "torch": torch.__version__,
     }

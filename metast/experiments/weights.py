@@ -12,25 +12,30 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..data.benchmarks import Task, read_part
+from ..data.benchmarks import Benchmark, read_part
 from ..data.scores import score
 from .runner import Row, task_settings
-from ..presets import resolve
+from ..train.presets import resolve
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 # %% ../../nbs/experiments/07_weights.ipynb #39c58ce0
 def weights(
-    task: Task, data_dir: Path | None, *, preset: str, seed: int, settings: Mapping[str, object]
+    task: Benchmark,
+    data_dir: Path | None,
+    *,
+    preset: str,
+    seed: int,
+    settings: Mapping[str, object],
 ) -> Iterator[Row]:
     "The teacher's F1, and for each word its confidence, its weight and whether its label is right."
     from metast.engine.run import start_run  # these import torch
+    from metast.inference.decoding import predict
+    from metast.inference.windows import all_windows
     from metast.method.reweighting import MetaWeights
-    from metast.method.self_training import Lesson, normalise, train_student
+    from metast.method.self_training import StudentStep, normalise, train_student
     from metast.method.teacher import train_teacher
-    from metast.model.decoding import predict
-    from metast.model.pieces import all_windows
 
     data, words = task.load(data_dir), []
     fresh = {"continue_student": False, "gold_batch": 0, "student_steps": 100}
@@ -42,11 +47,11 @@ def weights(
     train = run.network.encode(read_part(task.corpus, "train", data_dir), tagged=True)
     truth, rule = {(*w.words,): w.tags for w in all_windows(train)}, MetaWeights(run)
 
-    def noting(lesson: Lesson) -> "Tensor":
-        w = rule(lesson)
-        if lesson.step >= chosen.student_steps - 5:
-            right = np.concatenate([x.tags == truth[(*x.words,)] for x in lesson.windows])
-            columns = lesson.confidence.tolist(), (len(w) * normalise(w)).tolist(), right
+    def noting(state: StudentStep) -> "Tensor":
+        w = rule(state)
+        if state.step >= chosen.student_steps - 5:
+            right = np.concatenate([x.tags == truth[(*x.words,)] for x in state.windows])
+            columns = state.confidence.tolist(), (len(w) * normalise(w)).tolist(), right
             words.extend(np.transpose(columns).round(4).tolist())
         return w
 

@@ -12,11 +12,10 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from ..engine.processes import gathered, share
+from ..engine.pool import shared_scores
 from ..engine.run import Run
-from ..model.decoding import log_probs
+from ..inference.windows import Ids, Window
 from ..model.network import Network
-from ..model.pieces import Ids, Window
 
 # %% ../../nbs/method/02_acquisition.ipynb #8e316bb9
 Values = NDArray[np.float64]  # one for each labelled sentence
@@ -24,9 +23,8 @@ Values = NDArray[np.float64]  # one for each labelled sentence
 
 def sentence_losses(network: Network, windows: Sequence[Window]) -> Values:
     "The mean cross-entropy over each sentence's words, with dropout off."
-    mine = windows[share(len(windows))]  # all of them, unless there are several processes
-    pairs = zip(mine, log_probs(network, mine), strict=True)
-    return np.array(gathered([-s[np.arange(len(s)), w.tags].mean() for w, s in pairs]), np.float64)
+    pairs = zip(windows, shared_scores(network, windows), strict=True)
+    return np.array([-s[np.arange(len(s)), w.tags].mean() for w, s in pairs], np.float64)
 
 # %% ../../nbs/method/02_acquisition.ipynb #2a90b4dc
 def decay_weights(earlier: Sequence[Values], current: Values) -> Values:
@@ -61,7 +59,5 @@ class Acquisition:
             self.weights = decay_weights(list(self.history), current)
             self.history.append(current)
         size = min(settings.meta_batch, len(run.shots))
-        return [
-            run.rng.choice(len(run.shots), size, replace=False, p=self.weights)
-            for _ in range(settings.meta_batches)
-        ]
+        count, batches = len(run.shots), range(settings.meta_batches)
+        return [run.rng.choice(count, size, replace=False, p=self.weights) for _ in batches]

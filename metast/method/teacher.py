@@ -8,17 +8,16 @@ __all__ = ['word_losses', 'weighted_loss', 'supervised_objective', 'train_teache
 # %% ../../nbs/method/00_teacher.ipynb #dc1af844
 from collections.abc import Sequence
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from ..engine.loop import Loss, Objective, draws, optimise
+from ..engine.gradients import weighted_sum
+from ..engine.loop import Loss, Objective, batch_sampler, optimise
 from ..engine.run import Run
+from ..inference.windows import Window
 from ..model.batches import Batch
-from ..model.graphs import Graphs
 from ..model.network import Network
-from ..model.pieces import Window
 
 # %% ../../nbs/method/00_teacher.ipynb #3f04eaa1
 def word_losses(scores: Tensor, batch: Batch) -> Tensor:
@@ -29,23 +28,12 @@ def word_losses(scores: Tensor, batch: Batch) -> Tensor:
 # %% ../../nbs/method/00_teacher.ipynb #3e5aa5f3
 def weighted_loss(network: Network, windows: Sequence[Window], weights: Tensor) -> Loss:
     "The sum of the words' losses, each times its one of `weights`."
-    starts = np.cumsum([0, *(len(window.firsts) for window in windows)])
-
-    def part(rows: slice) -> Tensor:
-        batch = network.batch(windows[rows])
-        losses = word_losses(network(batch), batch)
-        return (weights[starts[rows.start] : starts[rows.stop]] * losses).sum()
-
-    def replayed(graphs: Graphs, rows: slice, scale: Tensor | float) -> Tensor:  # CUDA graphs
-        scaled = scale * weights[starts[rows.start] : starts[rows.stop]]
-        return graphs.backward(word_losses, windows[rows], scaled) / scale
-
-    return Loss(len(windows), part, replayed)
+    return weighted_sum(network, word_losses, windows, weights)
 
 
 def supervised_objective(run: Run) -> Objective:
     "The mean loss over the words of a fresh batch of shots at each step."
-    batch_at = draws(len(run.shots), run.settings.teacher_batch, run.new_seed())
+    batch_at = batch_sampler(len(run.shots), run.settings.teacher_batch, run.new_seed())
 
     def objective(step: int) -> Loss:
         windows = [run.shots[m] for m in batch_at(step)]

@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .pieces import Window
+from ..inference.windows import Window
 
 # %% ../../nbs/model/01_batches.ipynb #b54f324d
 Places = list[tuple[int, int]]  # the row and starting column of each sentence

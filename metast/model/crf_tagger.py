@@ -13,11 +13,11 @@ import torch
 from torch import Tensor, nn
 from transformers import AutoConfig, AutoModelForTokenClassification, PreTrainedModel
 
+from ..inference.windows import Window
 from .batches import Batch
 from .bilstm import BiLSTM, BiLSTMConfig, WordBatch, collate_words, presence
 from .crf import CRF
 from .network import Network
-from .pieces import Window
 from .word_vectors import Vectors
 
 # %% ../../nbs/model/10_crf_tagger.ipynb #6b3ca883

@@ -7,18 +7,20 @@ __all__ = ['T', 'in_parts']
 
 # %% ../../nbs/model/05_memory.ipynb #9908d234
 from collections.abc import Callable
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import torch
 
-from ..data.messages import notice
-from .network import Network
+from ..errors import notice
+
+if TYPE_CHECKING:
+    from metast.model.network import Network
 
 # %% ../../nbs/model/05_memory.ipynb #1a808bce
 T = TypeVar("T")
 
 
-def in_parts(network: Network, rows: slice, compute: Callable[[list[slice]], T]) -> T:
+def in_parts(network: "Network", rows: slice, compute: Callable[[list[slice]], T]) -> T:
     "`compute(parts)`, for parts of `rows` that fit in memory. It may be called again from scratch."
     while True:
         size = max(1, min(network.at_once, rows.stop - rows.start))

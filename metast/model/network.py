@@ -10,32 +10,28 @@ __all__ = ['packed_inputs', 'Network', 'dropout_off', 'quiet_transformers', 'loa
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
 import torch
+import transformers
 from torch import Tensor, nn
-from transformers import (
-    AutoConfig,
-    AutoModelForTokenClassification,
-    AutoTokenizer,
-    PreTrainedModel,
-    PreTrainedTokenizerBase,
-)
+from transformers import AutoConfig, AutoTokenizer, PreTrainedModel, PreTrainedTokenizerBase
 from transformers.utils import logging as transformers_logging
 
 from ..data.example import Example
-from ..data.messages import InputError
+from ..errors import cannot_load
+from ..inference.onnx import ONNX_FILE
+from ..inference.scorer import LogProbs
+from ..inference.windows import Encoded, Window, encode, first_position, window_length
 from .batches import Batch, collate
-from .graphs import Graphs
-from .pieces import Encoded, Window, encode
+from .kernels import fast_products
+from .memory import in_parts
+from .onnx import to_onnx
 
 # %% ../../nbs/model/02_network.ipynb #849337cd
 _PACKING = {"bert", "distilbert", "roberta", "xlm-roberta", "modernbert"}
-
-
-def _first_position(config: Any) -> int:
-    return int(config.pad_token_id) + 1 if config.model_type in {"roberta", "xlm-roberta"} else 0
 
 
 def packed_inputs(batch: Batch, config: Any) -> dict[str, Any]:
@@ -46,7 +42,7 @@ def packed_inputs(batch: Batch, config: Any) -> dict[str, Any]:
         distance = (batch.positions[:, None, :, None] - batch.positions[:, None, None, :]).abs()
         near = distance <= config.local_attention // 2
         mask = {"full_attention": same, "sliding_attention": same & near}
-    positions = batch.positions + _first_position(config)
+    positions = batch.positions + first_position(config)
     return {"input_ids": batch.pieces, "attention_mask": mask, "position_ids": positions}
 
 # %% ../../nbs/model/02_network.ipynb #37376993
@@ -56,18 +52,23 @@ class Network(nn.Module):
     def __init__(self, model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, max_length: int):
         super().__init__()
         self.model, self.tokenizer = model, tokenizer
-        positions = model.config.max_position_embeddings - _first_position(model.config)
-        self.max_length: int = min(max_length, tokenizer.model_max_length, positions)
+        self.max_length = window_length(max_length, model.config, tokenizer)
+        self.stock = not model.config.model_type.startswith("metast")
         names: Any = model.config.id2label
         self.tags: list[str] = [names[i] for i in range(len(names))]
         self.compute = torch.float32
         self.packs = model.config.model_type in _PACKING
         self.at_once = sys.maxsize  # sentences in one pass; lowered if the memory runs out
-        self.graphs: Graphs | None = None  # during a stage of training, if asked for
+        self.graphs: Any = None  # the engine's recordings, during a stage of training
 
     @property
     def device(self) -> torch.device:
         return self.model.device
+
+    @property
+    def chunk_pieces(self) -> int:
+        on_cpu = 2048 if self.packs else 384  # fewer unpacked rows need less padding
+        return on_cpu if self.device.type == "cpu" else 8192
 
     def encode(self, examples: Sequence[Example], *, tagged: bool) -> list[Encoded]:
         "Cut `examples` into windows, with their gold tags if `tagged`."
@@ -108,6 +109,30 @@ class Network(nn.Module):
         per_slot = self.logits(self.model, batch).flatten(0, 1)
         return per_slot.index_select(0, batch.firsts)  # [words, tags]
 
+    @torch.no_grad()
+    @fast_products()
+    def word_scores(self, windows: Sequence[Window]) -> LogProbs:
+        "The log-probabilities of each word's tags, with dropout off."
+
+        def read(parts: list[slice]) -> Tensor:
+            return torch.cat([self(self.batch(windows[part])) for part in parts]).log_softmax(-1)
+
+        with dropout_off(self):
+            return in_parts(self, slice(0, len(windows)), read).float().cpu().numpy()
+
+    def save(self, folder: Path) -> None:
+        "Write the weights, the config and the tokenizer."
+        with quiet_transformers():
+            self.model.save_pretrained(folder)
+            self.tokenizer.save_pretrained(folder)
+
+    def export(self, folder: Path, precision: str) -> None:
+        "The same, with an ONNX file for the weights."
+        with quiet_transformers():
+            self.model.config.save_pretrained(folder)
+            self.tokenizer.save_pretrained(folder)
+            to_onnx(deepcopy(self.model).cpu(), folder / ONNX_FILE, precision)
+
 # %% ../../nbs/model/02_network.ipynb #17d2ada4
 @contextmanager
 def dropout_off(network: nn.Module) -> Iterator[None]:
@@ -137,17 +162,13 @@ def quiet_transformers() -> Iterator[None]:
 
 @contextmanager
 def loading(what: str, advice: str) -> Iterator[None]:
-    "Turn any failure into one message about `what`."
-    try:
-        with quiet_transformers():
-            yield
-    except Exception as error:  # the Hub client, safetensors and tokenizers each have their own
-        reason = (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".")
-        raise InputError(f"Cannot load {what}: {reason}. {advice}") from error
+    "Load quietly, and turn any failure into one message about `what`."
+    with cannot_load(what, advice), quiet_transformers():
+        yield
 
 
 def load_tokenizer(source: str) -> PreTrainedTokenizerBase:
-    "The tokenizer at `source`, set to spell each word as it stands after a space."
+    "The tokenizer at `source`, set to split each word as it stands after a space."
     tokenizer = AutoTokenizer.from_pretrained(
         source, add_prefix_space=True, trust_remote_code=False
     )
@@ -157,7 +178,7 @@ def load_tokenizer(source: str) -> PreTrainedTokenizerBase:
         raise ValueError("its tokenizer files are missing")
     splitter = tokenizer.backend_tokenizer.pre_tokenizer
     if hasattr(splitter, "add_prefix_space"):  # ModernBERT's tokenizer ignores the keyword above
-        splitter.add_prefix_space = True  # so that a pipeline spells a text's first word as we do
+        splitter.add_prefix_space = True  # so that a pipeline splits a text's first word as we do
     return tokenizer
 
 
@@ -170,14 +191,10 @@ def pretrained(kind: Any, source: str, **options: Any) -> Any:
 
 def _load_model(source: str, config: Any, new_head: bool) -> PreTrainedModel:
     "The token classifier at `source`. Only a `new_head` may be missing from its weights."
-    model, report = pretrained(
-        AutoModelForTokenClassification,
-        source,
-        config=config,
-        attn_implementation="sdpa" if config.model_type in _PACKING else None,
-        ignore_mismatched_sizes=True,
-        output_loading_info=True,
-    )
+    attention = "sdpa" if config.model_type in _PACKING else None
+    options = {"config": config, "attn_implementation": attention}
+    options |= {"ignore_mismatched_sizes": True, "output_loading_info": True}
+    model, report = pretrained(transformers.AutoModelForTokenClassification, source, **options)
     absent = {*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])}
     needed = model.base_model_prefix + "." if new_head else ""
     if lost := sorted(key for key in absent if key.startswith(needed)):

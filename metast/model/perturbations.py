@@ -47,9 +47,8 @@ def random_offsets(network: Network, batch: Batch, sizes: Sequence[float]) -> Of
     offsets = {}
     for (module, owners), size in zip(network.embeddings(batch).items(), sizes, strict=True):
         table = module.get_parameter("weight")
-        offsets[module] = size * unit(
-            table.new_empty(*owners.shape, table.shape[1]).normal_(), owners
-        )
+        noise = table.new_empty(*owners.shape, table.shape[1]).normal_()
+        offsets[module] = size * unit(noise, owners)
     return offsets
 
 

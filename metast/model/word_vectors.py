@@ -16,8 +16,8 @@ from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers
 from torch import Tensor
 from transformers import AutoModel, PreTrainedTokenizerBase, PreTrainedTokenizerFast
 
-from ..data.messages import InputError
 from ..data.source import FileError, shown, stream_lines
+from ..errors import InputError
 from .network import load_tokenizer, loading, pretrained
 
 # %% ../../nbs/model/07_word_vectors.ipynb #f54df6a1

@@ -14,8 +14,8 @@ from itertools import groupby, pairwise
 
 from ..example import Example
 from .tokens import given_names, is_tag, named_tag, tagged
-from ..messages import InputError
 from ..source import Source, shown
+from ...errors import InputError
 
 # %% ../../../nbs/data/formats/01_conll.ipynb #87e79528
 def cells(line: str) -> list[str]:
@@ -48,9 +48,8 @@ def find_layout(rows: list[list[str]]) -> Layout:
     [(width, _)] = Counter(map(len, with_tag or filled)).most_common(1)
     columns = list(zip(*(row for row in filled if len(row) == width), strict=True))
     votes, tag = [sum(map(is_tag, column)) for column in columns], width - 1
-    if 2 * max(votes) > len(columns[0]) and (
-        votes[0] > votes[tag] or 2 * votes[tag] <= len(columns[0])
-    ):
+    first_wins = votes[0] > votes[tag] or 2 * votes[tag] <= len(columns[0])
+    if 2 * max(votes) > len(columns[0]) and first_wins:
         tag = votes.index(max(votes))
     others = [c for c in range(width) if c != tag] or [0]
     sentence = others.pop(0) if len(others) > 1 and repeats(columns[others[0]]) else None
@@ -105,11 +104,8 @@ def _not_a_word(row: list[str], layout: Layout, opening: bool, first: bool) -> s
     if "-DOCSTART-" in (row[0], row[min(layout.word, len(row) - 1)]):
         return "document markers skipped"
     fits = len(row) == layout.width
-    if (
-        opening
-        and row[0].split(" ")[0] == "#"
-        and not (fits and (is_tag(row[layout.tag]) or row[layout.tag].isdigit()))
-    ):
+    has_tag = fits and (is_tag(row[layout.tag]) or row[layout.tag].isdigit())
+    if opening and row[0].split(" ")[0] == "#" and not has_tag:
         return "comment lines skipped"
     if first and fits and _HEADER.fullmatch(row[layout.tag]):
         return "header lines skipped"
@@ -149,19 +145,12 @@ def _sentences(source: Source) -> Iterator[tuple[list[str], list[str]]]:
 
 
 def _wrong_width(line: str, found: int, width: int) -> str:
-    fix = (
-        "Add its tag."
-        if found < width
-        else "If a word or type has a space, put tabs between the columns."
-    )
+    spaced = "If a word or type has a space, put tabs between the columns."
+    fix = "Add its tag." if found < width else spaced
     return f"{shown(line)} has {found} column{'s' * (found > 1)} where {width} are expected. {fix}"
 
 
 def read_conll(source: Source) -> list[Example]:
     "Read a file of CoNLL columns."
     sentences = _sentences(source)
-    return [
-        tagged(source, tokens, tags if source.annotated else None)
-        for tokens, tags in sentences
-        if tokens
-    ]
+    return [tagged(source, x, tags if source.annotated else None) for x, tags in sentences if x]

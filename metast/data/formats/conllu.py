@@ -12,8 +12,8 @@ from typing import Any
 
 from ..example import Example
 from .tokens import checked_tag, tagged
-from ..messages import InputError
 from ..source import Source, shown
+from ...errors import InputError
 
 # %% ../../../nbs/data/formats/02_conllu.ipynb #fe378367
 Block = list[tuple[str, str]]  # the place and the content of each line of a sentence
@@ -32,15 +32,13 @@ def conllu_columns(line: str) -> tuple[Any, list[str]]:
 
     columns = line.strip(" \t").split("\t")
     if len(columns) != 10:
-        raise InputError(
-            f"{shown(line)} has {len(columns)} columns. CoNLL-U needs 10, with tabs between."
-        )
+        advice = "CoNLL-U needs 10, with tabs between."
+        raise InputError(f"{shown(line)} has {len(columns)} columns. {advice}")
     try:
         return parse_id_value(columns[0].strip()), columns
     except (ParseException, ValueError):
-        raise InputError(
-            f"{shown(columns[0])} is not a word number. Write 3, 3-4 or 3.1."
-        ) from None
+        advice = "Write 3, 3-4 or 3.1."
+        raise InputError(f"{shown(columns[0])} is not a word number. {advice}") from None
 
 
 def _parse(source: Source, line: str) -> dict[str, Any]:

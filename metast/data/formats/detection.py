@@ -17,16 +17,11 @@ from .huggingface import TAG_KEYS, TOKEN_KEYS, read_huggingface
 from .label_studio import read_label_studio, read_label_studio_min, region_keys
 from .lines import read_seq, read_text
 from .rasa import read_rasa
-from metast.data.formats.records import (
-    Record,
-    Records,
-    get,
-    key_of,
-)
+from .records import Record, Records, get, key_of
 from .spans import SPAN_KEYS, read_doccano, read_jsonl, read_prodigy, read_spacy
 from .tables import find_header, read_csv
-from ..messages import InputError
 from ..source import Source
+from ...errors import InputError
 
 # %% ../../../nbs/data/formats/10_detection.ipynb #fa8b1a46
 FILE_READERS: dict[str, Callable[[Source], list[Example]]] = {
@@ -64,10 +59,8 @@ def file_format(source: Source) -> str | None:
     if source.suffix in _SUFFIXES:
         return _SUFFIXES[source.suffix]
     start = [line[:10_000] for line in source.lines[:500]]
-    if any(
-        re.match(r"1\t([^\t]*\t){8}[^\t]*$", line) and re.search(r"\t_\b", line)
-        for line in start[:50]
-    ):
+    ten_columns = (x for x in start[:50] if re.match(r"1\t([^\t]*\t){8}[^\t]*$", x))
+    if any(re.search(r"\t_\b", line) for line in ten_columns):
         return "conllu"
     header = None if _JSON_START.match("".join(start[:20])) else find_header(source)
     if header and header.of_tokens:
@@ -78,9 +71,8 @@ def file_format(source: Source) -> str | None:
         return None
     if source.options.get("text_column") and header and len(header.names) > 1:
         return "csv"
-    if source.suffix == ".tsv" and (
-        (header and header.delimiter != ",") or not looks_like_conll(start)
-    ):
+    headed = header and header.delimiter != ","
+    if source.suffix == ".tsv" and (headed or not looks_like_conll(start)):
         return "csv"
     if any(line.rstrip() == "nlu:" for line in start):
         return "rasa"
@@ -91,11 +83,8 @@ def _shape(record: Record) -> str:
     "The format that one record points to."
     if isinstance(get(record, "data"), dict) and not key_of(record, "text", *TOKEN_KEYS):
         return "label-studio"
-    if "_input_hash" in record or str(get(record, "answer")).lower() in (
-        "accept",
-        "reject",
-        "ignore",
-    ):
+    answered = str(get(record, "answer")).lower() in ("accept", "reject", "ignore")
+    if "_input_hash" in record or answered:
         return "prodigy"
     if region_keys(record) or "annotation_id" in record:
         return "label-studio-min"
@@ -119,9 +108,8 @@ def _shape(record: Record) -> str:
 def record_format(records: Records) -> str:
     "The first format of `RECORD_READERS` that any of `records` points to."
     shapes = {_shape(record) for _, record in records.rows}
-    if "doccano" in shapes and any(
-        isinstance(get(record, "spans"), list) for _, record in records.rows
-    ):
+    ours = (isinstance(get(record, "spans"), list) for _, record in records.rows)
+    if "doccano" in shapes and any(ours):
         raise InputError(
             "some records have 'spans' and others doccano's fields. Convert the files separately."
         )

@@ -12,8 +12,8 @@ from pathlib import Path
 from ..example import Example
 from .records import Records, expect, get, key_of, other_fields
 from .tokens import given_names, named_tag, tagged
-from ..messages import InputError
 from ..source import Source
+from ...errors import InputError
 
 # %% ../../../nbs/data/formats/06_huggingface.ipynb #1b5559fa
 TOKEN_KEYS = ("tokens", "words")
@@ -21,10 +21,8 @@ TAG_KEYS = ("ner_tags", "tags", "ner", "bio_tags", "iob_tags", "labels", "label"
 
 
 def _names_beside(source: Source) -> list[str] | None:
-    if (
-        isinstance(source.content, Path)
-        and (file := source.content.with_name("labels.txt")).is_file()
-    ):
+    path = source.content
+    if isinstance(path, Path) and (file := path.with_name("labels.txt")).is_file():
         return given_names(replace(source, options={"labels": file}))
     return None
 
@@ -34,18 +32,15 @@ def read_huggingface(source: Source, records: Records) -> list[Example]:
     given, beside, examples = given_names(source), None, []
     for record in source.each(records.rows):
         token_key, tag_key = key_of(record, *TOKEN_KEYS), key_of(record, *TAG_KEYS)
-        tokens = [
-            expect(token, str, "a token")
-            for token in expect(get(record, token_key), list, "the tokens")
-        ]
+        listed = expect(get(record, token_key), list, "the tokens")
+        tokens = [expect(token, str, "a token") for token in listed]
         cells, tags = get(record, tag_key) if source.annotated else None, None
-        if cells is not None and not (
-            expect(cells, list, "the tags") and all(c == -1 for c in cells)
-        ):
+        hidden = isinstance(cells, list) and cells and all(c == -1 for c in cells)
+        if cells is not None and not hidden:
+            expect(cells, list, "the tags")
             if len(cells) != len(tokens):
-                raise InputError(
-                    f"there are {len(tokens)} tokens and {len(cells)} tags. Give each token one."
-                )
+                found = f"there are {len(tokens)} tokens and {len(cells)} tags"
+                raise InputError(f"{found}. Give each token one.")
             names = given or records.names.get(tag_key or "")
             if not names and any(isinstance(cell, int) for cell in cells):
                 names = beside = beside or _names_beside(source)

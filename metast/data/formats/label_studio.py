@@ -14,9 +14,9 @@ from typing import Any
 from ..example import Example, Span
 from .records import Record, Records, expect, get, key_of, text_key
 from .spans import Opinion, as_span, reconcile
-from ..messages import InputError
 from ..offsets import Draft, settle
 from ..source import Source, shown
+from ...errors import InputError
 
 # %% ../../../nbs/data/formats/08_label_studio.ipynb #0cca672d
 def _objects(value: Any, what: str) -> list[Record]:
@@ -25,9 +25,7 @@ def _objects(value: Any, what: str) -> list[Record]:
 
 def is_region(value: Any) -> bool:
     "Whether `value` is a labelled stretch of text, as Label Studio writes one."
-    return (
-        isinstance(value, dict) and bool(key_of(value, "labels")) and bool(key_of(value, "start"))
-    )
+    return isinstance(value, dict) and all(key_of(value, key) for key in ("labels", "start"))
 
 
 def _regions(work: Record) -> list[Record]:
@@ -41,10 +39,8 @@ def _draft(source: Source, blank: Example, regions: list[Record]) -> Draft:
         source.count("regions with no label skipped", not labels)
         spans += [replace(as_span(region | {"label": label}), score=None) for label in labels]
     if re.fullmatch(r"(\w+://|/data/)\S+", blank.text) and not all(span.text for span in spans):
-        raise InputError(
-            f"the task holds a link, {shown(blank.text)}, not its text. "
-            "Put each file's text in its place."
-        )
+        advice = "Put each file's text in its place."
+        raise InputError(f"the task holds a link, {shown(blank.text)}, not its text. {advice}")
     return Draft(blank.text, spans, meta=blank.meta)
 
 
@@ -66,17 +62,13 @@ def _names(records: Records) -> tuple[Record, Record, list[Record]]:
     "The control's names, and the data and regions of the first task that shows them."
     for _, task in records.rows:
         works = [get(task, "annotations", "completions"), get(task, "predictions")]
-        for work in (
-            w for found in works if isinstance(found, list) for w in found if isinstance(w, dict)
-        ):
+        lists = (found for found in works if isinstance(found, list))
+        for work in (w for found in lists for w in found if isinstance(w, dict)):
             results = found if isinstance(found := get(work, "result"), list) else []
             regions = [r for r in results if isinstance(r, dict) and is_region(get(r, "value"))]
             if regions and isinstance(data := get(task, "data"), dict):
-                names = {
-                    k: v
-                    for k in ("from_name", "to_name")
-                    if isinstance(v := get(regions[0], k), str)
-                }
+                given = {key: get(regions[0], key) for key in ("from_name", "to_name")}
+                names = {key: name for key, name in given.items() if isinstance(name, str)}
                 return names, data, [get(r, "value") for r in regions]
     return {}, {}, []
 
@@ -91,10 +83,8 @@ def _blank(data: Record, key: str, task_id: Any, names: Record) -> Example:
     unusual = {k: v for k, v in fields.items() if v != DEFAULT_NAMES[k]}
     found = data.get(key)  # a table's empty cell is imported as null, and its digits as a number
     text = "" if found is None else str(found) if isinstance(found, int) else found
-    return Example(
-        expect(text, str, f"the field {key!r}"),
-        meta=meta | ({"_fields": unusual} if unusual else {}),
-    )
+    meta |= {"_fields": unusual} if unusual else {}
+    return Example(expect(text, str, f"the field {key!r}"), meta=meta)
 
 
 DEFAULT_NAMES = {"text": "text", "from_name": "label", "to_name": "text"}
@@ -102,9 +92,8 @@ DEFAULT_NAMES = {"text": "text", "from_name": "label", "to_name": "text"}
 
 def _standing(source: Source, task: Record) -> Iterator[Record]:
     "The annotations of `task` that are labels."
-    source.count(
-        "predictions not used as labels", len(_objects(get(task, "predictions"), "the predictions"))
-    )
+    predictions = _objects(get(task, "predictions"), "the predictions")
+    source.count("predictions not used as labels", len(predictions))
     works = _objects(get(task, "annotations", "completions"), "the annotations")
     for work in sorted(works, key=lambda work: str(work.get("updated_at"))):
         cancelled = str(get(work, "was_cancelled", "skipped")).lower() in ("true", "1")
@@ -128,14 +117,11 @@ def read_label_studio(source: Source, records: Records) -> list[Example]:
             if len(targets := {str(get(region, "to_name")) for region in regions}) > 1:
                 targets_found = f"the regions lie in several texts, {shown(sorted(targets))}"
                 raise InputError(f"{targets_found}. Export a project with one text a task.")
-            source.count(
-                "results that are not labelled spans skipped",
-                len(get(work, "result") or []) - len(regions),
-            )
+            skipped = len(get(work, "result") or []) - len(regions)
+            source.count("results that are not labelled spans skipped", skipped)
             draft = _draft(source, blank, [get(r, "value") for r in regions])
-            opinions.append(
-                (source.where, _annotator(get(work, "completed_by")), settle(source, draft))
-            )
+            annotator = _annotator(get(work, "completed_by"))
+            opinions.append((source.where, annotator, settle(source, draft)))
         tasks[n] = blank, opinions
     return reconcile(source, tasks)
 
@@ -158,9 +144,8 @@ def region_keys(record: Record) -> list[str]:
 
 def read_label_studio_min(source: Source, records: Records) -> list[Example]:
     "Read Label Studio's JSON-MIN export."
-    names = next(
-        ({"from_name": keys[0]} for _, row in records.rows if (keys := region_keys(row))), {}
-    )
+    controls = (keys[0] for _, row in records.rows if (keys := region_keys(row)))
+    names = next(({"from_name": control} for control in controls), {})
     tasks: dict[Hashable, tuple[Example, list[Opinion]]] = {}
     key = None
     for n, record in enumerate(source.each(records.rows)):
@@ -170,12 +155,10 @@ def read_label_studio_min(source: Source, records: Records) -> list[Example]:
         key = _find_text(source, data, regions, key)
         blank = _blank(data, key, get(record, "id"), names)
         _, opinions = tasks.setdefault((str(blank.meta.get("id", n)), blank.text), (blank, []))
-        worked = keys or any(
-            get(record, k) not in (None, "") for k in ("annotation_id", "annotator")
-        )
+        signed = any(get(record, k) not in (None, "") for k in ("annotation_id", "annotator"))
+        worked = keys or signed
         if source.annotated and worked and get(record, "was_cancelled") is not True:
             draft = _draft(source, blank, regions)
-            opinions.append(
-                (source.where, _annotator(get(record, "annotator")), settle(source, draft))
-            )
+            annotator = _annotator(get(record, "annotator"))
+            opinions.append((source.where, annotator, settle(source, draft)))
     return reconcile(source, tasks)

@@ -13,8 +13,8 @@ from pathlib import Path
 
 from ..example import Example
 from .tokens import given_names, named_tag, tagged
-from ..messages import InputError
 from ..source import Source, read_lines
+from ...errors import InputError
 
 # %% ../../../nbs/data/formats/03_lines.ipynb #1a8bb498
 def read_text(source: Source) -> list[Example]:
@@ -58,10 +58,8 @@ def read_seq(source: Source) -> list[Example]:
     examples = []
     for tokens, cells in source.each((f"line {n}", pair) for n, pair in enumerate(pairs, 1)):
         if annotated and len(tokens) != len(cells):
-            raise InputError(
-                f"seq.in has {len(tokens)} words and seq.out has {len(cells)} tags. "
-                "Give each word one tag."
-            )
+            found = f"seq.in has {len(tokens)} words and seq.out has {len(cells)} tags"
+            raise InputError(f"{found}. Give each word one tag.")
         if tokens:
             tags = [named_tag(source, cell, names) for cell in cells] if annotated else None
             examples.append(tagged(source, tokens, tags))

@@ -13,9 +13,9 @@ from typing import Any
 
 from ..example import Example, Span
 from .records import expect
-from ..messages import InputError
 from ..offsets import Draft, settle
 from ..source import MAX_DEPTH, Source, shown
+from ...errors import InputError
 
 # %% ../../../nbs/data/formats/09_rasa.ipynb #ac497189
 _MARK = re.compile(
@@ -29,13 +29,10 @@ def _types(match: re.Match[str]) -> list[str]:
     try:
         found = json.loads(match[3])
     except (ValueError, RecursionError):
-        raise InputError(
-            f'{shown(match[3])} is not valid JSON. Write {{"entity": "TYPE"}}.'
-        ) from None
+        advice = 'Write {"entity": "TYPE"}.'
+        raise InputError(f"{shown(match[3])} is not valid JSON. {advice}") from None
     objects = found if isinstance(found, list) else [found]
-    return [
-        expect(expect(item, dict, "a mark").get("entity"), str, "the entity") for item in objects
-    ]
+    return [expect(expect(x, dict, "a mark").get("entity"), str, "the entity") for x in objects]
 
 
 def unmark(line: str) -> Draft:
@@ -49,9 +46,8 @@ def unmark(line: str) -> Draft:
         done = match.end()
     text = "".join(parts) + line[done:]
     if broken := re.search(r"\][({]", "".join(parts[::2]) + line[done:]):
-        raise InputError(
-            f"{shown(line)} has an unfinished mark at {broken[0]!r}. Write [words](TYPE)."
-        )
+        advice = "Write [words](TYPE)."
+        raise InputError(f"{shown(line)} has an unfinished mark at {broken[0]!r}. {advice}")
     return Draft(text, spans)
 
 # %% ../../../nbs/data/formats/09_rasa.ipynb #69af3273
@@ -61,29 +57,23 @@ def _tree(source: Source) -> list[Any]:
     text, depth = "".join(source.lines), 0
     try:
         for event in yaml.parse(text, yaml.BaseLoader):
-            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(
-                event, yaml.CollectionEndEvent
-            )
+            depth += isinstance(event, yaml.CollectionStartEvent)
+            depth -= isinstance(event, yaml.CollectionEndEvent)
             if depth > MAX_DEPTH:
-                raise InputError(
-                    f"the YAML is nested over the limit of {MAX_DEPTH} levels. Is this a Rasa file?"
-                )
+                found = f"the YAML is nested over the limit of {MAX_DEPTH} levels"
+                raise InputError(f"{found}. Is this a Rasa file?")
         return list(yaml.compose_all(text, yaml.BaseLoader))
     except yaml.YAMLError as error:
         if mark := getattr(error, "problem_mark", None):
             source.where = f"line {mark.line + 1}"
         problem = getattr(error, "problem", None) or str(error).splitlines()[0]
-        raise InputError(
-            f"this is not valid YAML ({problem}). Check the indentation and quoting."
-        ) from None
+        advice = "Check the indentation and quoting."
+        raise InputError(f"this is not valid YAML ({problem}). {advice}") from None
 
 
 def _children(node: Any, key: str) -> list[Any]:
-    return (
-        [v for k, v in node.value if k.id == "scalar" and k.value.lower() == key]
-        if node.id == "mapping"
-        else []
-    )
+    pairs = node.value if node.id == "mapping" else []
+    return [v for k, v in pairs if k.id == "scalar" and k.value.lower() == key]
 
 
 def _lines(node: Any) -> Iterator[tuple[str, str]]:
@@ -102,20 +92,14 @@ def _lines(node: Any) -> Iterator[tuple[str, str]]:
 # %% ../../../nbs/data/formats/09_rasa.ipynb #ef24b3e2
 def read_rasa(source: Source) -> list[Example]:
     "Read the `nlu` section of a Rasa YAML file."
-    sections = [
-        node
-        for document in _tree(source)
-        for node in _children(document, "nlu")
-        if node.id == "sequence"
-    ]
+    nodes = (node for document in _tree(source) for node in _children(document, "nlu"))
+    sections = [node for node in nodes if node.id == "sequence"]
     if not sections:
         raise InputError(
             "the file has no nlu section with a list of intents. Is this Rasa's NLU data?"
         )
     examples, seen = [], set()  # an alias repeats a node; following it could multiply the file
-    for block in (
-        block for section in dict.fromkeys(sections) for block in dict.fromkeys(section.value)
-    ):
+    for block in (x for section in dict.fromkeys(sections) for x in dict.fromkeys(section.value)):
         if not (intents := _children(block, "intent")):
             source.count("synonym, regex or lookup blocks skipped")
             continue
@@ -136,9 +120,6 @@ def read_rasa(source: Source) -> list[Example]:
                     raise InputError(f"{shown(line)} is not an example. Start it with a dash.")
                 draft = unmark(line[1:].lstrip(" \t"))
                 draft.meta = {"intent": intents[0].value} if intents[0].id == "scalar" else {}
-                examples.append(
-                    settle(source, draft)
-                    if source.annotated
-                    else Example(draft.text, meta=draft.meta)
-                )
+                bare = Example(draft.text, meta=draft.meta)
+                examples.append(settle(source, draft) if source.annotated else bare)
     return examples

@@ -15,8 +15,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
-from ..messages import InputError
 from ..source import MAX_DEPTH, Source, shown
+from ...errors import InputError
 
 # %% ../../../nbs/data/formats/04_records.ipynb #c0af0c2a
 Record = dict[str, Any]
@@ -49,11 +49,8 @@ def _as_record(value: Any) -> Record:
 def _check_depth(value: Any) -> None:
     level = [value]
     for _ in range(MAX_DEPTH):
-        inner = (
-            item.values() if isinstance(item, dict) else item
-            for item in level
-            if isinstance(item, dict | list)
-        )
+        nested = (item for item in level if isinstance(item, dict | list))
+        inner = (item.values() if isinstance(item, dict) else item for item in nested)
         if not (level := [part for parts in inner for part in parts]):
             return
     raise InputError(_TOO_DEEP)
@@ -80,18 +77,15 @@ def _values(source: Source) -> Iterator[tuple[str, Any]]:
             value, end = decoder.raw_decode(text, at)
         except json.JSONDecodeError as error:
             rest = text[error.pos :].strip()
-            source.where = (
-                source.where if several else place(min(error.pos, len(text.rstrip()) - 1))
-            )
+            if not several:
+                source.where = place(min(error.pos, len(text.rstrip()) - 1))
             if not rest or error.msg.startswith("Unterminated"):
                 raise InputError(
                     "the JSON is not complete; the file looks cut off. Export it again."
                 ) from None
             found = f"{error.msg.removesuffix(' at')} at {shown(rest[:30])}"
-            raise InputError(
-                f"this is not valid JSON ({found}). "
-                "Export it again, or use --format text for plain text."
-            ) from None
+            advice = "Export it again, or use --format text for plain text."
+            raise InputError(f"this is not valid JSON ({found}). {advice}") from None
         except RecursionError:
             raise InputError(_TOO_DEEP) from None
         except ValueError:
@@ -117,11 +111,8 @@ def _unwrapped(rows: list[tuple[str, Any]]) -> list[tuple[str, Any]]:
         lone = {"examples": rasa.get("common_examples")}
     if key_of(lone, "text", "tokens", "words", "id") or isinstance(lone.get("data"), dict):
         return rows
-    lists = [
-        v
-        for v in lone.values()
-        if isinstance(v, list) and v and (isinstance(v[0], dict) or _is_pair(v[0]))
-    ]
+    filled = (v for v in lone.values() if isinstance(v, list) and v)
+    lists = [v for v in filled if isinstance(v[0], dict) or _is_pair(v[0])]
     if len(lists) != 1 or (
         isinstance(lists[0][0], dict) and key_of(lists[0][0], "start", "start_offset")
     ):
@@ -134,16 +125,12 @@ def json_records(source: Source) -> Records:
     rows = list(_values(source))
     rows = rows if source.skipped else _unwrapped(rows)
     source.count("null records skipped", sum(value is None for _, value in rows))
-    return Records(
-        [(source.where, _as_record(value)) for value in source.each(rows) if value is not None]
-    )
+    return Records([(source.where, _as_record(x)) for x in source.each(rows) if x is not None])
 
 # %% ../../../nbs/data/formats/04_records.ipynb #a2bf8d1b
 def _with_names(rows: Iterable[Record], features: Mapping[str, Any] | None) -> Records:
-    names = {
-        column: getattr(getattr(kind, "feature", None), "names", None)
-        for column, kind in (features or {}).items()
-    }
+    inner = {column: getattr(kind, "feature", None) for column, kind in (features or {}).items()}
+    names = {column: getattr(kind, "names", None) for column, kind in inner.items()}
     numbered = [(f"row {n}", row) for n, row in enumerate(rows, 1)]
     return Records(numbered, {column: found for column, found in names.items() if found})
 
@@ -177,9 +164,8 @@ def _parquet_errors() -> Iterator[None]:
     try:
         yield
     except Exception as error:  # a damaged file fails in Arrow, in Thrift or in its JSON metadata
-        raise InputError(
-            f"this is not a whole Parquet file ({shown(str(error))}). Export it again."
-        ) from None
+        found = f"this is not a whole Parquet file ({shown(str(error))})"
+        raise InputError(f"{found}. Export it again.") from None
 
 # %% ../../../nbs/data/formats/04_records.ipynb #34074c16
 T = TypeVar("T")
@@ -188,14 +174,8 @@ T = TypeVar("T")
 def key_of(record: Record, *names: str | None) -> str | None:
     "The key of `record` that is the first of `names`, in any letter case."
     keys = {key.casefold(): key for key in record}
-    return next(
-        (
-            name if name in record else keys[name.casefold()]
-            for name in names
-            if name and name.casefold() in keys
-        ),
-        None,
-    )
+    present = (name for name in names if name and name.casefold() in keys)
+    return next((name if name in record else keys[name.casefold()] for name in present), None)
 
 
 def get(record: Record, *names: str | None) -> Any:
@@ -206,18 +186,14 @@ def get(record: Record, *names: str | None) -> Any:
 
 def expect(value: Any, kind: type[T], what: str) -> T:
     "`value`, if it is a `kind`."
-    if (
-        kind is int
-        and isinstance(value, float | str)
-        and re.fullmatch(r"-?[0-9]{1,12}(\.0)?", str(value))
-    ):
+    written = kind is int and isinstance(value, float | str)
+    if written and re.fullmatch(r"-?[0-9]{1,12}(\.0)?", str(value)):
         value = int(float(value))  # as tables and their libraries write whole numbers
     if not isinstance(value, kind) or isinstance(value, bool):
         wanted = {dict: "an object", list: "a list", str: "text", int: "a whole number"}[kind]
         found = "missing" if value is None else shown(value)
-        raise InputError(
-            f"{what} should be {wanted} but is {found}. Correct it, or export the file again."
-        )
+        advice = "Correct it, or export the file again."
+        raise InputError(f"{what} should be {wanted} but is {found}. {advice}")
     return value
 
 # %% ../../../nbs/data/formats/04_records.ipynb #bc78d797
@@ -245,10 +221,6 @@ def text_key(source: Source, record: Record) -> str:
 
 def other_fields(record: Record, *used: str | None) -> Record:
     "The fields of `record` that were not `used`, with those of its own `meta` object."
-    meta = {
-        "id" if key.casefold() == "id" else key: value
-        for key, value in record.items()
-        if key not in used
-    }
+    meta = {"id" if k.casefold() == "id" else k: v for k, v in record.items() if k not in used}
     inner = meta.pop("meta") if isinstance(meta.get("meta"), dict) else {}
     return inner | meta

@@ -23,10 +23,10 @@ from metast.data.formats.records import (
     text_key,
 )
 from .tokens import aligned
-from ..messages import InputError
 from ..offsets import UNITS, Draft, settle
 from ..source import Source, shown
 from ..tags import off_boundary
+from ...errors import InputError
 
 # %% ../../../nbs/data/formats/07_spans.ipynb #b8e8691a
 SPAN_KEYS = ("spans", "entities", "label", "labels", "annotations")
@@ -62,26 +62,14 @@ def draft_of(source: Source, record: Record, keys: Sequence[str], unit: str | No
     key, spans_key = text_key(source, record), key_of(record, *keys)
     text = expect(record[key], str, f"the field {key!r}")
     found = get(record, spans_key) if source.annotated else None
-    spans = (
-        None
-        if found is None
-        else [as_span(span) for span in expect(found, list, f"the field {spans_key!r}")]
-    )
+    field = f"the field {spans_key!r}"
+    spans = None if found is None else [as_span(span) for span in expect(found, list, field)]
     tokens = _tokens(record, text)
-    used = [
-        key_of(record, "tokens"),
-        key_of(record, "tags") if tokens is not None else None,
-        "_pair",
-        "offset_unit",
-    ]
+    tags_key = key_of(record, "tags") if tokens is not None else None
+    used = [key_of(record, "tokens"), tags_key, "_pair", "offset_unit"]
     meta = other_fields(record, key, spans_key, *used) | text_field(key)
-    return Draft(
-        text,
-        spans,
-        tokens,
-        meta,
-        record["offset_unit"] if record.get("offset_unit") in UNITS else unit,
-    )
+    unit = record["offset_unit"] if record.get("offset_unit") in UNITS else unit
+    return Draft(text, spans, tokens, meta, unit)
 
 # %% ../../../nbs/data/formats/07_spans.ipynb #4eca6e75
 def _read(source: Source, records: Records, keys: Sequence[str], unit: str | None) -> list[Example]:
@@ -92,12 +80,8 @@ def _read(source: Source, records: Records, keys: Sequence[str], unit: str | Non
         else:
             examples.append(settle(source, draft_of(source, record, keys, unit)))
     marked = [e for e in examples if e.spans]
-    quoted = any(
-        isinstance(s, dict) and get(s, "text")
-        for _, r in records.rows
-        if isinstance(found := get(r, *keys), list)
-        for s in found
-    )
+    lists = (found for _, r in records.rows if isinstance(found := get(r, *keys), list))
+    quoted = any(isinstance(s, dict) and get(s, "text") for spans in lists for s in spans)
     as_tokens = all(e.tokens and s.end <= len(e.tokens) for e in marked for s in e.spans or [])
     if as_tokens and not quoted and 2 * sum(bool(off_boundary(e)) for e in marked) > len(marked):
         raise InputError(
@@ -125,9 +109,8 @@ def read_doccano(source: Source, records: Records) -> list[Example]:
     keys = {key_of(record, *SPAN_KEYS[1:]) for _, record in records.rows}
     unusual = next((key for key in ("entities", "labels") if key in keys), None)
     for example in examples:
-        source.count(
-            "texts whose relations were ignored", bool(example.meta.pop("relations", None))
-        )
+        relations = example.meta.pop("relations", None)
+        source.count("texts whose relations were ignored", bool(relations))
         if unusual:
             example.meta["_fields"] = field_names(example.meta) | {"spans": unusual}
     if 2 * (empty := sum(e.spans == [] for e in examples)) > len(examples):
@@ -137,9 +120,7 @@ def read_doccano(source: Source, records: Records) -> list[Example]:
     return examples
 
 # %% ../../../nbs/data/formats/07_spans.ipynb #55bc777a
-Opinion = tuple[
-    str, Sequence[str], Example
-]  # its place, the names its annotator goes by, the labels
+Opinion = tuple[str, Sequence[str], Example]  # its place, its annotator's names, the labels
 
 
 def reconcile(
@@ -147,19 +128,14 @@ def reconcile(
 ) -> list[Example]:
     "One example for each task, from its unannotated form and its annotators' opinions."
     chosen, examples = source.options.get("annotator"), []
-    everyone = {
-        name for _, opinions in tasks.values() for _, names, _ in opinions for name in names
-    }
+    everyone = {name for _, given in tasks.values() for _, names, _ in given for name in names}
     if chosen is not None and everyone and str(chosen) not in everyone:
-        raise InputError(
-            f"no labels are by {str(chosen)!r}. Give --annotator one of {shown(sorted(everyone))}."
-        )
+        advice = f"Give --annotator one of {shown(sorted(everyone))}."
+        raise InputError(f"no labels are by {str(chosen)!r}. {advice}")
     for blank, opinions in tasks.values():
         wanted = [o for o in opinions if chosen is None or not everyone or str(chosen) in o[1]]
         source.count("annotations by other annotators left out", len(opinions) - len(wanted))
-        latest = {
-            names[0] if names else where: (where, example) for where, names, example in wanted
-        }
+        latest = {names[0] if names else where: (where, e) for where, names, e in wanted}
         versions = {tuple(example.spans or []): where for where, example in latest.values()}
         if len(versions) > 1:
             source.where = list(versions.values())[-1]
@@ -167,9 +143,8 @@ def reconcile(
             raise InputError(f"{found}. Choose one with --annotator.")
         agreeing = sum(example.spans == wanted[-1][2].spans for *_, example in wanted[:-1])
         source.count("identical annotations merged", agreeing)
-        source.count(
-            "earlier, different annotations by the same person dropped", len(wanted[:-1]) - agreeing
-        )
+        changed = len(wanted[:-1]) - agreeing
+        source.count("earlier, different annotations by the same person dropped", changed)
         examples.append(wanted[-1][2] if wanted else blank)
     return examples
 
@@ -181,21 +156,14 @@ def read_prodigy(source: Source, records: Records) -> list[Example]:
     "Read the output of Prodigy's `db-out`."
     tasks: dict[Hashable, tuple[Example, list[Opinion]]] = {}
     for n, record in enumerate(source.each(records.rows)):
-        accepted = (
-            str(get(record, "answer")).strip().lower() == "accept"
-            and record.get("_view_id") not in _NOT_SPANS
-        )
-        draft = draft_of(
-            replace(source, annotated=source.annotated and accepted),
-            record,
-            ["spans"],
-            "codepoints",
-        )
+        answer = str(get(record, "answer")).strip().lower()
+        accepted = answer == "accept" and record.get("_view_id") not in _NOT_SPANS
+        reading = replace(source, annotated=source.annotated and accepted)
+        draft = draft_of(reading, record, ["spans"], "codepoints")
         names = [str(record[key]) for key in ("_annotator_id", "_session_id") if record.get(key)]
         task = draft.text if names else n
-        _, opinions = tasks.setdefault(
-            task, (Example(draft.text, None, draft.tokens, draft.meta), [])
-        )
+        blank = Example(draft.text, None, draft.tokens, draft.meta)
+        _, opinions = tasks.setdefault(task, (blank, []))
         if source.annotated and accepted:
             spans = [replace(span, score=None) for span in draft.spans or []]
             opinions.append((source.where, names, settle(source, replace(draft, spans=spans))))

@@ -10,13 +10,14 @@ import csv
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from ..example import Example
 from .conll import QUOTED, repeats
 from .records import text_field
 from .tokens import given_names, is_tag, named_tag, tagged
-from ..messages import InputError
 from ..source import MAX_RECORD, Source, shown
+from ...errors import InputError
 
 # %% ../../../nbs/data/formats/05_tables.ipynb #4c08709c
 _WORD = ["word", "words", "token", "tokens", "form"]
@@ -52,9 +53,7 @@ class Header:
 
 def _implied_header(source: Source) -> Header | None:
     for delimiter in ",;":
-        rows = [
-            next(csv.reader([line[:10_000]], delimiter=delimiter), []) for line in source.lines[:50]
-        ]
+        rows = [next(csv.reader([x[:10_000]], delimiter=delimiter), []) for x in source.lines[:50]]
         rows = [row for row in rows if any(row)]
         for names in ["word", "tag"], ["tag", "word"]:
             tags = [row[names.index("tag")] for row in rows if len(row) == 2]
@@ -68,9 +67,8 @@ def find_header(source: Source) -> Header | None:
     text = [source.options.get("text_column") or "text"]
     for above, line in enumerate(source.lines[:20]):
         for delimiter in sorted(",;\t|", key=line.count, reverse=True):
-            names = [
-                name.strip() for name in next(csv.reader([line[:10_000]], delimiter=delimiter), [])
-            ]
+            row = next(csv.reader([line[:10_000]], delimiter=delimiter), [])
+            names = [name.strip() for name in row]
             header = Header(names, delimiter, above, spaced=delimiter + " " in line)
             tokens = header.column([*_WORD, "text"]) is not None and header.column(_TAG) is not None
             named = tokens or header.column(text) is not None
@@ -82,22 +80,16 @@ def find_header(source: Source) -> Header | None:
 def _quotes_are_text(lines: list[str], header: Header) -> bool:
     rows = [line.rstrip("\r\n").split("\t") for line in lines if line.strip()]
     whole = header.delimiter == "\t" and all(len(row) == len(header.names) for row in rows)
-    return whole and any(
-        cell[:1] == '"' and not QUOTED.fullmatch(cell) for row in rows for cell in row
-    )
+    cells = (cell for row in rows for cell in row)
+    return whole and any(cell[:1] == '"' and not QUOTED.fullmatch(cell) for cell in cells)
 
 
 def _rows(source: Source, header: Header) -> Iterator[tuple[str, list[str]]]:
     width, start = len(header.names), header.above + 1
-    reader = csv.reader(
-        source.lines[start:],
-        delimiter=header.delimiter,
-        strict=True,
-        quoting=csv.QUOTE_NONE
-        if _quotes_are_text(source.lines[start:], header)
-        else csv.QUOTE_MINIMAL,
-        skipinitialspace=header.spaced,
-    )
+    lines = source.lines[start:]
+    quoting: Any = csv.QUOTE_NONE if _quotes_are_text(lines, header) else csv.QUOTE_MINIMAL
+    dialect: Any = {"delimiter": header.delimiter, "skipinitialspace": header.spaced}
+    reader = csv.reader(lines, strict=True, quoting=quoting, **dialect)
     while True:
         source.where = f"line {source.skipped + start + reader.line_num + 1}"
         try:
@@ -105,16 +97,14 @@ def _rows(source: Source, header: Header) -> Iterator[tuple[str, list[str]]]:
         except StopIteration:
             return
         except csv.Error as error:
-            raise InputError(
-                f"the row is not valid CSV ({error}). Check its quotation marks."
-            ) from None
+            advice = "Check its quotation marks."
+            raise InputError(f"the row is not valid CSV ({error}). {advice}") from None
         if width == 1:  # one column has no delimiter
             row = [header.delimiter.join(row)]
         if any(cell.strip() for cell in row[width:]):
             found = f"the row has {len(row)} cells and the header has {width}"
-            raise InputError(
-                f"{found}. Put quotation marks around a cell that holds {header.delimiter!r}."
-            )
+            advice = f"Put quotation marks around a cell that holds {header.delimiter!r}."
+            raise InputError(f"{found}. {advice}")
         if [cell.strip() for cell in row] == header.names:
             source.count("repeated headers skipped")
         else:
@@ -127,9 +117,8 @@ Rows = list[tuple[str, list[str]]]
 def _token_table(source: Source, header: Header, rows: Rows, word: int, tag: int) -> list[Example]:
     keys, names = [_key(name) for name in header.names], given_names(source)
     ids = [c for c, key in enumerate(keys) if _GROUP.fullmatch(key)]
-    current = {
-        c: "" for c in ids if keys[c].startswith("sent") or repeats([row[c] for _, row in rows])
-    }
+    grouping = (c for c in ids if keys[c].startswith("sent") or repeats([r[c] for _, r in rows]))
+    current = dict.fromkeys(grouping, "")
     sentences: list[tuple[list[str], list[str]]] = [([], [])]
     for row in source.each(rows):
         empty = not any(cell.strip(" \t") for cell in row)
@@ -140,45 +129,35 @@ def _token_table(source: Source, header: Header, rows: Rows, word: int, tag: int
         if empty:
             continue
         if "\n" in row[word].strip():
-            raise InputError(
-                f"the word {shown(row[word])} runs over several lines. Check its quotation marks."
-            )
+            advice = "Check its quotation marks."
+            raise InputError(f"the word {shown(row[word])} runs over several lines. {advice}")
         sentences[-1][0].append(row[word].strip(" \t"))
         if source.annotated:
             sentences[-1][1].append(named_tag(source, row[tag], names))
     if not current and len(sentences) == 1 and len(rows) > 50:
         source.count("words read as one text, for want of a sentence column", len(rows))
-    return [
-        tagged(source, tokens, tags if source.annotated else None)
-        for tokens, tags in sentences
-        if tokens
-    ]
+    return [tagged(source, x, tags if source.annotated else None) for x, tags in sentences if x]
 
 
 def _sentence_table(source: Source, rows: Rows, word: int, tag: int) -> list[Example]:
     examples, names = [], given_names(source)
     for row in source.each(item for item in rows if item[1][word].strip()):
-        tokens, cells = (
-            re.findall(r"[^ \t\r\n]+", row[word]),
-            row[tag].split() if source.annotated else [],
-        )
+        tokens = re.findall(r"[^ \t\r\n]+", row[word])
+        cells = row[tag].split() if source.annotated else []
         if cells and len(cells) != len(tokens):
-            raise InputError(
-                f"there are {len(tokens)} words and {len(cells)} tags. Give each word one."
-            )
-        examples.append(
-            tagged(source, tokens, [named_tag(source, cell, names) for cell in cells] or None)
-        )
+            found = f"there are {len(tokens)} words and {len(cells)} tags"
+            raise InputError(f"{found}. Give each word one.")
+        tags = [named_tag(source, cell, names) for cell in cells]
+        examples.append(tagged(source, tokens, tags or None))
     return examples
 
 
 def _text_table(source: Source, header: Header, rows: Rows, text: int) -> list[Example]:
     examples = []
     for row in source.each(rows):
+        named = zip(header.names, row, strict=True)
         meta = {
-            "id" if _key(name) == "id" else name: cell
-            for name, cell in zip(header.names, row, strict=True)
-            if name and name != header.names[text]
+            "id" if _key(k) == "id" else k: v for k, v in named if k and k != header.names[text]
         }
         if row[text].strip():
             examples.append(Example(row[text], meta=meta | text_field(header.names[text])))
@@ -190,9 +169,7 @@ def _text_table(source: Source, header: Header, rows: Rows, text: int) -> list[E
 def read_csv(source: Source) -> list[Example]:
     "Read a table of tagged words or of texts."
     if not (header := find_header(source)):
-        source.where, first = next(
-            (item for item in source.numbered() if item[1].strip()), ("", "")
-        )
+        source.where, first = next((x for x in source.numbered() if x[1].strip()), ("", ""))
         wanted = source.options.get("text_column") or "text"
         raise InputError(
             f"{shown(first)} names no column {wanted!r}, nor columns 'word' and 'tag'. "

@@ -13,9 +13,9 @@ from pathlib import Path
 from typing import Any
 
 from ..example import Example
-from ..messages import InputError
 from ..source import Source, read_lines, shown
 from ..tags import from_tokens, tag_runs, token_bounds
+from ...errors import InputError
 
 # %% ../../../nbs/data/formats/00_tokens.ipynb #cb007ec1
 _TAG = re.compile(r"O|[BIESLUM]-\s*\S.*", re.IGNORECASE | re.ASCII)
@@ -31,16 +31,13 @@ def checked_tag(source: Source, cell: object) -> str:
     tag = cell.strip() if isinstance(cell, str) else ""
     if not is_tag(tag):
         if tag == "0":
-            raise InputError(
-                "'0' (zero) is not a tag. Did you mean the letter O? Integer tags need --labels."
-            )
+            advice = "Did you mean the letter O? Integer tags need --labels."
+            raise InputError(f"'0' (zero) is not a tag. {advice}")
         if tag.isdigit() or isinstance(cell, int):
-            raise InputError(
-                f"the tag {cell} is an integer and has no name. Supply the names with --labels."
-            )
-        raise InputError(
-            f"{shown(cell)} is not a tag. Write O, or a prefix and a type, as in B-CITY."
-        )
+            advice = "Supply the names with --labels."
+            raise InputError(f"the tag {cell} is an integer and has no name. {advice}")
+        advice = "Write O, or a prefix and a type, as in B-CITY."
+        raise InputError(f"{shown(cell)} is not a tag. {advice}")
     if " " in tag and all(map(is_tag, tag.split())):
         raise InputError(f"{shown(tag)} is several tags. Give each word its own row and tag.")
     if tag[0].islower():
@@ -89,10 +86,8 @@ def tagged(
     source.count("blank tokens dropped", len(tokens) - len(kept))
     if tags is not None:
         runs, iob2 = tag_runs(tags), ["O"] * len(kept)
-        source.count(
-            "entities that start without B- (usual in IOB1)",
-            sum(tags[i][0] in "IEL" for i, _, _ in runs),
-        )
+        unmarked = sum(tags[i][0] in "IEL" for i, _, _ in runs)
+        source.count("entities that start without B- (usual in IOB1)", unmarked)
         for i, j, label in runs:
             for n, k in enumerate(range(bisect_left(kept, i), bisect_left(kept, j))):
                 iob2[k] = f"{'I' if n else 'B'}-{label}"
