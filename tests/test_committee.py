@@ -1,5 +1,7 @@
 """Votes, weights, abstention, and voters of the user's own."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from conftest import Killed, toy_corpus
@@ -9,6 +11,8 @@ from hypothesis import strategies as st
 import metast
 from metast import InputError, Voter
 from metast.method.committee import combine
+from metast.method.plus import METAST_PLUS
+from metast.method.self_training import pseudo_label
 
 SHOTS, POOL = toy_corpus(24), toy_corpus(40, seed=1)
 ROW = st.lists(st.sampled_from([0, 1e-30, 0.1, 0.5, 1]), min_size=3, max_size=3).filter(any)
@@ -134,3 +138,9 @@ def test_a_wrong_voter_is_named(fit, voter, saying):
 def test_voters_that_would_never_be_asked_are_refused(fit, keywords):
     with pytest.raises(InputError, match="Voters need unlabelled text"):
         fit(silent, **keywords)
+
+
+def test_labels_of_your_own_that_ask_no_voter_get_a_note(fit):
+    deaf = replace(METAST_PLUS, labels=lambda run, windows, r: pseudo_label(run, windows))
+    notes = [" ".join(fit(silent, method=m).record["notes"]) for m in (deaf, METAST_PLUS)]
+    assert ["No voter was asked" in text for text in notes] == [True, False]

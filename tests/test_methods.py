@@ -51,8 +51,8 @@ def test_an_entry_lists_the_settings_that_it_reads(fit, monkeypatch, name):
     fit(name) if name in ALL_METHODS else fit(name, metast.fit_cvt, {"ner": SHOTS})
     read &= {field.name for field in fields(Settings)}
     unused = set()  # passed along, and then without effect
-    if not method.uses_pool or method.student:
-        unused |= {"cuda_graphs"} if "precision" not in method.reads else set()
+    if "precision" not in method.reads:  # a BiLSTM is never recorded
+        unused |= {"cuda_graphs"}
     if name not in ALL_METHODS:
         unused |= {"word_vectors"} | (set() if "lstm_size" in method.reads else set(LSTM_SETTINGS))
     if method.weighting and "acquisition_window" not in method.reads:
@@ -112,10 +112,21 @@ def test_your_own_method_trains_and_is_told_apart(fit, tmp_path):
     assert asked == [1, 2] * 2
 
 
-@pytest.mark.parametrize("method", [mine, None, "bilstm_elmo"])
+@pytest.mark.parametrize("method", [mine, None, "bilstm_elmo", TASK_METHODS["bilstm_elmo"]])
 def test_what_is_no_method_of_fit_is_refused(fit, method):
     with pytest.raises(InputError, match="Unknown method"):
         fit(method)
+
+
+def test_fit_cvt_refuses_a_taggers_method(fit):
+    with pytest.raises(InputError, match="Unknown method"):
+        fit(METAST_PLUS, metast.fit_cvt, {"ner": SHOTS})
+
+
+def test_labels_of_your_own_need_no_advisers(fit):
+    for advisers in "", "no/such-encoder":
+        notes = fit(replace(METAST_PLUS, labels=mine), advisers=advisers).record["notes"]
+        assert not any("advisers" in note for note in notes)
 
 
 def test_the_command_lists_every_entry(cli):

@@ -36,6 +36,7 @@ class Log:
     losses: list[Tensor] = field(default_factory=list)  # one a step
     kept: list[Tensor] = field(default_factory=list)  # the share of pseudo-labels with any weight
     last_batch: tuple[list[Window], Tensor] | None = None  # of pseudo-labels, and their weights
+    voted: bool = False  # whether a committee has labelled anything
 
     def state(self) -> list[list[float]]:
         return [torch.stack(part).tolist() if part else [] for part in (self.losses, self.kept)]

@@ -89,10 +89,8 @@ METHODS = {method.name: method for method in (SUPERVISED, CLASSIC_ST, METAST)}
 def train_round(run: Run, name: str, method: Method, r: int) -> None:
     "Lines 2 to 4 of round `r`."
     assert method.weighting
-    weights = method.weighting(run)
-    train_student(
-        run, weights, name, lambda pool: method.labels(run, pool, r), method.noise, method.revise
-    )
+    weights, label = method.weighting(run), lambda pool: method.labels(run, pool, r)
+    train_student(run, weights, name, label, method.noise, method.revise)
 
 
 def schedule(method: Method, settings: Settings) -> Iterator[tuple[str, int, Work]]:

@@ -118,6 +118,7 @@ def committee_scores(
     "The scores for `windows` of the teacher, `more` voters and the run's own, combined."
     if not (voters := [as_voter(voter) for voter in [*more, *run.voters]]):
         return pool_scores(run, windows)
+    run.log.voted = True
     members: list[Member] = [partial(pool_scores, run), *(partial(poll, run, v) for v in voters)]
     weights = [1.0, *(voter.weight for voter in voters)]
     return [combine(votes, weights) for votes in zip(*ask_each(run, members, windows), strict=True)]

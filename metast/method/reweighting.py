@@ -34,7 +34,7 @@ def losses_at(network: Network, theta: Mapping[str, Tensor], batch: Batch) -> Te
 def literal_usefulness(
     network: Network, pseudo: Batch, labeled: Sequence[Batch], alpha: float
 ) -> Tensor:
-    "Eq. 6 and 7 as written, summed over the `labelled` batches. Only a reference: it is slow."
+    "Eq. 6 and 7 as written, summed over the `labeled` batches. Only a reference: it is slow."
     theta, usefulness = network.trainable(), []
     for batch in labeled:
         losses = losses_at(network, theta, pseudo)

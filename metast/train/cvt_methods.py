@@ -89,7 +89,5 @@ BILSTM_METHODS = [
     _in_turns("bilstm_vat", "Adversarial noise, not views", adversary, "perturbation"),
     BILSTM,
 ]
-ELMO_METHODS = [
-    _elmo("bilstm_elmo", "bilstm over a frozen language model", lstm=True),
-    _elmo("elmo_frozen", "Heads on a frozen language model", lstm=False),
-]
+ELMO_METHODS = [_elmo("bilstm_elmo", "bilstm over a frozen language model", lstm=True)]
+ELMO_METHODS += [_elmo("elmo_frozen", "Heads on a frozen language model", lstm=False)]

@@ -8,7 +8,7 @@ __all__ = ['fit_cvt']
 # %% ../../nbs/train/09_fit_cvt.ipynb #be222ad2
 import os
 from collections.abc import Mapping, Sequence
-from os import PathLike
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
@@ -19,7 +19,7 @@ from ..data.source import ReadOptions
 from ..data.streaming import stream_texts
 from ..data.tasks.files import read_sentences
 from ..data.tasks.sentences import Sentence, Task, from_example, task_called
-from ..errors import InputError, notice
+from ..errors import InputError, check_name, notice
 
 if TYPE_CHECKING:  # it imports torch, which a mistake in the input should not have to wait for
     from metast.cvt.model import CVTModel
@@ -68,25 +68,23 @@ def fit_cvt(
 ) -> "CVTModel":
     "Train one network to tag, parse or translate, from labelled sentences and raw text."
     corpora = _corpora(tasks, options)
-    own: ReadOptions = {"format": unlabeled_format, "encoding": unlabeled_encoding}
-    pool = _pool([] if unlabeled is None else unlabeled, options | own)
-    encoder = None if encoder is None else os.fspath(encoder)
     from metast.cvt.model import CVTModel
     from metast.train.cvt_methods import BILSTM, CVT
-    from metast.train.methods import TASK_METHODS, choose_method
+    from metast.train.methods import TASK_METHODS
     from metast.train.running import carry_out, presets_to_try
     from metast.train.tasks import TaskTraining, plan_tasks
 
-    chosen = choose_method(method, TASK_METHODS)
-    if frozen is not None and (chosen not in (CVT, BILSTM) or encoder is not None):
+    check_name("method", method, TASK_METHODS)
+    if frozen is not None and (TASK_METHODS[method] not in (CVT, BILSTM) or encoder is not None):
         raise InputError("--frozen brings its own encoder. Leave out --method and --encoder.")
-    if chosen.uses_pool and not pool and frozen is None:
-        notice(f"There is no unlabelled text for {method} to learn from, so this run is bilstm.")
     if not isinstance(frozen, CVTModel | str | os.PathLike | None):
         raise InputError("frozen takes a CVTModel, or the folder of one.")
-    source = CVTModel.load(frozen, device="cpu") if isinstance(frozen, str | PathLike) else frozen
-    rest = encoder, seed, settings or {}
-    jobs = [
-        plan_tasks(corpora, pool, method, source, x, *rest) for x in presets_to_try(preset, out)
-    ]
+    own: ReadOptions = {"format": unlabeled_format, "encoding": unlabeled_encoding}
+    pool = _pool([] if unlabeled is None else unlabeled, options | own)
+    if TASK_METHODS[method].uses_pool and not pool and frozen is None:
+        notice(f"There is no unlabelled text for {method} to learn from, so this run is bilstm.")
+    source = frozen if isinstance(frozen, CVTModel | None) else CVTModel.load(frozen, device="cpu")
+    request = partial(plan_tasks, corpora, pool, method, source)
+    rest = None if encoder is None else os.fspath(encoder), seed, settings or {}
+    jobs = [request(name, *rest) for name in presets_to_try(preset, out)]
     return carry_out(TaskTraining, jobs, out, overwrite)

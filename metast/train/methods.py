@@ -36,18 +36,18 @@ COMMON_SETTINGS = (  # which every method reads
 def method_table() -> list[list[str]]:
     "Each method's name, the commands that take it, its summary and its own settings."
     commands = {"train": ALL_METHODS, "cvt train": TASK_METHODS}
-    return [
-        [name, ", ".join(c for c in commands if name in commands[c]), m.summary, ", ".join(m.reads)]
-        for name, m in (ALL_METHODS | TASK_METHODS).items()
-    ]
+    entries = ALL_METHODS | TASK_METHODS
+    takes = {k: ", ".join(c for c in commands if k in commands[c]) for k in entries}
+    return [[k, takes[k], m.summary, ", ".join(m.reads)] for k, m in entries.items()]
 
 # %% ../../nbs/train/00_methods.ipynb #2254564a
 def choose_method(method: str | Method, known: Mapping[str, Method]) -> Method:
     "The entry that `method` is, or names."
-    if isinstance(method, Method):
+    name = method.name if isinstance(method, Method) else method
+    if isinstance(method, Method) and (name in known or name not in TASK_METHODS):
         return method
-    check_name("method", method, known)
-    return replace(known[method], name=method)
+    check_name("method", name, known)
+    return replace(known[name], name=name)
 
 
 def function_name(function: object) -> str:

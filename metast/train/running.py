@@ -21,6 +21,7 @@ from ..errors import is_main, notice
 from ..inference.folder import Stage
 from ..inference.settings import Settings
 from ..method.algorithm import Method, schedule, stages
+from ..method.plus import advised_labels
 from . import resuming
 from .methods import COMMON_SETTINGS
 from .planning import Job
@@ -33,7 +34,7 @@ def _staged(job: Job) -> Method:
 
 def advisers(job: Job) -> list[str]:
     "The other encoders that `job` will train."
-    return job.settings.adviser_names if job.pool and "advisers" in job.method.reads else []
+    return job.settings.adviser_names if job.pool and job.method.labels is advised_labels else []
 
 
 class Runner(ABC, Generic[M]):

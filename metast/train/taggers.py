@@ -20,6 +20,7 @@ from ..errors import notice
 from ..inference.decoding import predict
 from ..inference.folder import Stage
 from ..inference.tagger import Tagger
+from ..method.plus import advised_labels
 from ..model.bilstm import BiLSTM
 from ..model.network import new_network
 from .planning import Job
@@ -51,6 +52,7 @@ class Training(Runner[Tagger]):
         run, base = replace(run, voters=job.voters), run.network.model.base_model
         pretrained = (base.words if isinstance(base, BiLSTM) else base).parameters()
         super().__init__(job, run, pretrained, f"{len(shots)} labelled")
+        run.log.voted = bool(self.history)  # perhaps before the checkpoint
         self.test, self.watch = job.inputs.test or [], Watch(run)
         self.encoded = run.network.encode(self.test, tagged=False)
         if method.uses_pool and not pool:
@@ -59,7 +61,7 @@ class Training(Runner[Tagger]):
         elif job.pool and not pool:
             unused = f"the {len(job.pool)} unlabelled texts"
             self.watch.note(f"The {method.name} method does not use {unused}.")
-        elif "advisers" in method.reads and not (settings.adviser_names or job.voters):
+        elif method.labels is advised_labels and not (settings.adviser_names or job.voters):
             advice = "Naming other encoders with --set advisers=ID,ID usually helps."
             self.watch.note(f"There are no advisers. {advice}")
 
@@ -67,6 +69,8 @@ class Training(Runner[Tagger]):
         found = predict(self.run.network, self.test, self.encoded)
         self.tagged.append([[astuple(span) for span in e.spans or []] for e in found])
         self.watch.read(name)
+        if self.job.voters and len(self.history) == 1 and not self.run.log.voted:
+            self.watch.note("No voter was asked. Your `labels` must call `committee_scores`.")
         return score(self.test, found).f1 if self.test else None
 
     def kept(self) -> str | None:
