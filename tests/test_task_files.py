@@ -6,11 +6,11 @@ import json
 import pytest
 
 from metast import InputError, Sentence
+from metast.data.tasks import corpora as task_corpora
 from metast.data.tasks.files import read_sentences
 from metast.data.tasks.scores import task_scores
 from metast.data.tasks.sentences import Task, spaced_words, task_called
 from metast.data.tasks.treebanks import write_conllu
-from metast.experiments.tables import corpora as task_corpora
 
 TREES = (
     "# text = Dogs bark\n1\tDogs\t_\tNOUN\t_\t_\t2\tnsubj\t_\t_\n"
