@@ -155,6 +155,7 @@ def test_an_address_gives_one_badge_and_a_default_source(prepared, monkeypatch):
     [
         ([{"export.json": b""}, {"raw.txt": b""}], ("export.json", "raw.txt", "export")),
         ([{"export.json": b""}, {}], ("export.json", None, "export")),
+        ([{"export (12).json": b""}, {}], ("export (12).json", None, "export")),
         ([{}], ("shots", "pool", "weather")),
     ],
 )
@@ -166,6 +167,7 @@ def test_the_quick_start_takes_uploads_and_saves_to_drive(monkeypatch, uploads, 
     )
     monkeypatch.setitem(sys.modules, "google.colab", SimpleNamespace(drive=drive, files=files))
     names = {"sys": sys, "Path": Path, "labeled": "shots", "unlabeled": "pool", "name": "weather"}
+    names["re"] = re
     exec(next(c for c in cells(ROOT / "nbs/index.ipynb", "code") if "drive.mount" in c), names)
     assert (names["labeled"], names["unlabeled"], names["name"]) == expected
     assert names["folder"].is_relative_to(mounted[0])
