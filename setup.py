@@ -22,7 +22,7 @@ setup(
     packages=find_packages(include=["metast", "metast.*"]),
     package_data={
         "metast": ["py.typed"],
-        "metast.data": ["bundled/*/*.gz", "bundled/*/README.md", "bundled/*.csv"],
+        "metast.data": ["bundled/*/*.gz", "bundled/*/README.md", "bundled/*.csv", "bundled/*.json"],
         "metast.experiments": ["*.jsonl"],
     },
     install_requires=config["requirements"].split(),

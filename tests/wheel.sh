@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # Build a wheel, install it in a new environment outside the checkout, and run the demo there.
+# On the way, tag with an ONNX export in the light installation.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 scratch=$(mktemp -d)
@@ -7,6 +8,7 @@ trap 'rm -rf "$scratch"' EXIT
 # Build from a copy, so that other checks can work on the checkout meanwhile.
 mkdir "$scratch/source"
 cp -r metast LICENSE ./*.* "$scratch/source"
+cp -r tests/data/onnx_v1 "$scratch"
 rm -rf "$scratch"/source/*.egg-info
 cd "$scratch"
 unset PYTHONPATH
@@ -14,6 +16,11 @@ unset PYTHONPATH
 env/bin/pip install --quiet --upgrade pip build
 env/bin/python -m build --quiet --outdir . source
 rm -rf source
+"${PYTHON:-python3}" -m venv light
+light/bin/pip install --quiet --no-deps metast-*.whl
+light/bin/pip install --quiet --no-compile --no-warn-conflicts numpy tokenizers onnxruntime
+echo "fly to Oslo" | light/bin/metast tag onnx_v1 | tee light.txt
+grep -q '"label": "city"' light.txt
 env/bin/pip install --quiet --no-compile "${TORCH:-torch}" metast-*.whl
 OMP_NUM_THREADS=1 env/bin/metast demo --preset smoke | tee demo.txt
 grep -q "SNIPS test F1" demo.txt

@@ -68,10 +68,11 @@ class Training(Runner[Tagger]):
     def keep_stage(self, name: str) -> float | None:
         found = predict(self.run.network, self.test, self.encoded)
         self.tagged.append([[astuple(span) for span in e.spans or []] for e in found])
+        f1 = score(self.test, found).f1 if self.test else None
         self.watch.read(name)
         if self.job.voters and len(self.history) == 1 and not self.run.log.voted:
             self.watch.note("No voter was asked. Your `labels` must call `committee_scores`.")
-        return score(self.test, found).f1 if self.test else None
+        return f1
 
     def kept(self) -> str | None:
         return self.history[self.watch.last_good].name if self.history else None

@@ -118,8 +118,8 @@ def _sentences(source: Source) -> Iterator[tuple[list[str], list[str]]]:
     tokens: list[str] = []
     tags: list[str] = []
     first, sentence = True, None
-    if source.annotated and (rivals := _other_tag_columns(rows, layout)):
-        source.count(f"columns of tags ignored in favour of column {layout.tag + 1}", rivals)
+    if source.annotated and (others := _other_tag_columns(rows, layout)):
+        source.count(f"columns of tags ignored in favour of column {layout.tag + 1}", others)
     for line, row in zip(source.each(source.numbered()), rows, strict=True):
         if not row:
             yield tokens, tags
