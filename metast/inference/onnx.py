@@ -34,9 +34,13 @@ def require_onnx(*packages: str) -> None:
 def _tokenizer(folder: Path) -> WordTokenizer:
     from tokenizers import Tokenizer
 
-    backend = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    backend: WordTokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
     config = json.loads((folder / "tokenizer_config.json").read_bytes())
-    backend.encode_special_tokens = config.get("split_special_tokens", False)
+    if hasattr(backend, "compile"):  # from tokenizers 1 on
+        backend.padding = backend.truncation = None
+        backend = backend.compile()
+    else:
+        backend.encode_special_tokens = config.get("split_special_tokens", False)
     ids = {f"{k}_token_id": backend.token_to_id(config[f"{k}_token"]) for k in ("cls", "sep")}
     ids["unk_token_id"] = backend.token_to_id(config.get("unk_token") or "")
     longest = config["model_max_length"]

@@ -33,11 +33,10 @@ def _unmarked(backend: Any, ids: list[int]) -> list[int]:
 
 def tokenise_words(tokenizer: WordTokenizer, words: Sequence[str], limit: int) -> list[list[int]]:
     "Between one and `limit` piece ids for each of `words`."
-    backend = tokenizer.backend_tokenizer
-    backend.no_truncation()
-    backend.no_padding()
+    if hasattr(backend := tokenizer.backend_tokenizer, "no_padding"):  # until tokenizers 1
+        backend.no_padding(), backend.no_truncation()
     spaced = [" " + word.encode(errors="replace").decode() for word in words]  # lone surrogates
-    found = [x.ids for x in backend.encode_batch_fast(spaced, add_special_tokens=False)]
+    found = [x.ids for x in backend.encode_batch(spaced, add_special_tokens=False)]
     for n, word in enumerate(words):
         if found[n] and is_unspaced(word):
             found[n] = _unmarked(backend, found[n])
