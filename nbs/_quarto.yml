@@ -73,6 +73,7 @@ website:
           - inference/04_folder.ipynb
           - train/05_resuming.ipynb
           - train/04_report.ipynb
+          - experiments/12_doctor.ipynb
           - reference/limits.ipynb
       - section: Inside the library
         contents:

@@ -13,7 +13,17 @@ from typing import Annotated, Any
 
 import typer
 
-from .options import RUNNING, Device, Encoder, Json, Preset, command_group, flags, option
+from metast.cli.options import (
+    RUNNING,
+    Device,
+    Encoder,
+    Json,
+    Preset,
+    command_group,
+    flags,
+    option,
+    row_line,
+)
 from ..data.benchmarks import ENGLISH, TERMS, Benchmark
 from ..data.tasks.sentences import TASKS
 from ..errors import InputError, print_lines
@@ -82,11 +92,7 @@ _Repeats = Annotated[int, typer.Option(min=1, help="Time this often, and give th
 
 
 def _print_row(row: dict[str, Any], as_json: bool) -> None:
-    def plain(value: object) -> object:
-        pairs = value.items() if isinstance(value, dict) else []
-        return ", ".join(f"{key} {part}" for key, part in pairs) or value
-
-    print_lines([json.dumps(row)] if as_json else (f"{k:18}{plain(v)}" for k, v in row.items()))
+    print_lines([json.dumps(row)] if as_json else map(row_line, row, row.values()))
 
 
 @benchmark.command("step")

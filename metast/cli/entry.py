@@ -47,7 +47,8 @@ def _light_parser() -> ArgumentParser:
     for command, work, names in (tag, tag_file, some), (suggest, suggest_file, every):
         command.set_defaults(work=work)
         command.add_argument("model", type=Path)
-        for name, default in (dict.fromkeys(names) | {"to": "jsonl", "device": "auto"}).items():
+        usual = {"to": "jsonl", "device": "auto", "precision": "auto"}
+        for name, default in (dict.fromkeys(names) | usual).items():
             command.add_argument("--" + name.replace("_", "-"), default=default)
     tag.add_argument("file", nargs="?", default="-")
     tag.add_argument("--min-score", type=float, default=0)

@@ -37,10 +37,11 @@ def _tag(
     to: flag.To = "jsonl",
     min_score: Annotated[float, option("Leave out spans less probable than this.")] = 0,
     device: flag.Device = "auto",
+    precision: flag.Precision = "auto",
     **options: Unpack[ReadOptions],
 ) -> None:
     "Find the entities in each text."
-    tag_file(model, file, to, min_score, device, **options)
+    tag_file(model, file, to, min_score, device, precision, **options)
 
 
 @tagging.command("suggest")
@@ -51,10 +52,11 @@ def _suggest(
     n: Annotated[int, typer.Option("-n", min=1, help="How many texts to suggest.")] = 20,
     to: flag.To = "jsonl",
     device: flag.Device = "auto",
+    precision: flag.Precision = "auto",
     **options: Unpack[ReadOptions],
 ) -> None:
     "Pick the texts most worth labelling next."
-    suggest_file(model, file, n, to, device, **options)
+    suggest_file(model, file, n, to, device, precision, **options)
 
 
 @tagging.command("evaluate")
@@ -64,12 +66,13 @@ def _evaluate(
     file: flag.Data,
     as_json: flag.Json = False,
     device: flag.Device = "auto",
+    precision: flag.Precision = "auto",
     **options: Unpack[ReadOptions],
 ) -> None:
     "Score a model on labelled data."
     read_record(model)
     gold = gold_examples(file, options)
-    result = Tagger.load(model, device=device).evaluate(gold)
+    result = Tagger.load(model, device=device, precision=precision).evaluate(gold)
     print(json.dumps(result.to_dict(), indent=2) if as_json else result)
 
 

@@ -124,7 +124,8 @@ class Optimiser:
         scale = self.scaler.scale(torch.ones((), device=self.network.device))
         value = backpropagate(self.network, loss, scale)
         self.scaler.unscale_(self.optimiser)
-        torch.nn.utils.clip_grad_norm_(self.theta, self.settings.max_grad_norm, foreach=True)
+        at_once = self.network.device.type != "mps"
+        torch.nn.utils.clip_grad_norm_(self.theta, self.settings.max_grad_norm, foreach=at_once)
         self.scaler.step(self.optimiser)
         self.scaler.update()
         self.optimiser.zero_grad()

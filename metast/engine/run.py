@@ -79,6 +79,8 @@ class Run:
         torch.default_generator.manual_seed(seed)
         if device.type == "cuda":
             torch.cuda.default_generators[device.index].manual_seed(seed)
+        elif device.type == "mps":
+            torch.mps.manual_seed(seed)
 
     def once(self, name: str, compute: Callable[[], T]) -> T:
         "`compute()`, unless the checkpoint has its result. Later draws are the same either way."
@@ -121,7 +123,7 @@ def load_network(tags: Sequence[str], settings: Settings) -> Network:
     network.freeze(settings.frozen_depth)
     if network.packs:
         use_quick_dropout(network.model)
-    network.to(device).compute = pick_precision(device, settings.precision)
+    network.to(device).compute = pick_precision(device, settings.precision, network.width)
     return network
 
 

@@ -85,7 +85,7 @@ def hardware(device: str) -> str:
     import torch
 
     if device != "cpu":
-        return torch.cuda.get_device_name(device)
+        return "Apple GPU" if device == "mps" else torch.cuda.get_device_name(device)
     known = hasattr(torch.cpu, "get_capabilities")  # only in recent versions
     name = torch.cpu.get_capabilities().get("cpu_name") if known else None
     name = name or platform.processor() or platform.machine()

@@ -21,7 +21,13 @@ from .tagger import Tagger, check_score
 
 # %% ../../nbs/inference/08_files.ipynb #31d1b5fb
 def tag_file(
-    model: Path, file: str, to: str, min_score: float, device: str, **options: Unpack[ReadOptions]
+    model: Path,
+    file: str,
+    to: str,
+    min_score: float,
+    device: str,
+    precision: str,
+    **options: Unpack[ReadOptions],
 ) -> None:
     "Print each text of `file` with its entities."
     check_name("--to", to, WRITERS)
@@ -30,18 +36,25 @@ def tag_file(
     source = open_file(file, options, annotated=False)
     source.keep_blank = to == "jsonl"
     blocks = stream_source(source)
-    first, tagger = next(blocks, []), Tagger.load(model, device=device)
+    first, tagger = next(blocks, []), Tagger.load(model, device=device, precision=precision)
     tagged = (tagger.predict(texts, min_score=min_score) for texts in chain([first], blocks))
     for line in WRITERS[to](chain.from_iterable(tagged), True):
         print(line, flush=True)
 
 
 def suggest_file(
-    model: Path, file: str, n: int, to: str, device: str, **options: Unpack[ReadOptions]
+    model: Path,
+    file: str,
+    n: int,
+    to: str,
+    device: str,
+    precision: str,
+    **options: Unpack[ReadOptions],
 ) -> None:
     "Print the `n` texts of `file` most worth labelling."
     check_name("--to", to, WRITERS)
     read_record(model)
     _, texts = read_source(open_file(file, options))
     waiting = [example for example in texts if example.spans is None] or texts
-    print_lines(WRITERS[to](Tagger.load(model, device=device).suggest(waiting, n), True))
+    tagger = Tagger.load(model, device=device, precision=precision)
+    print_lines(WRITERS[to](tagger.suggest(waiting, n), True))

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..data.example import Example
-from ..errors import progress
+from ..errors import InputError, progress
 from .windows import Encoded, Window, all_windows
 
 # %% ../../nbs/inference/01_scorer.ipynb #fd81d9ff
@@ -52,7 +52,10 @@ def log_probs(network: Scorer, windows: Sequence[Window], name: str = "") -> lis
     found: dict[int, LogProbs] = {}
     for chunk in progress(chunks, name, "batch") if name and len(chunks) > 1 else chunks:
         part = [windows[m] for m in chunk]
-        found.update(zip(chunk, by_window(network.word_scores(part), part), strict=True))
+        if not np.isfinite((scores := network.word_scores(part)).max(1)).all():
+            advice = "Its weights are damaged: copy it again, or train it again."
+            raise InputError(f"The model gives scores that are not finite. {advice}")
+        found.update(zip(chunk, by_window(scores, part), strict=True))
     return [found[m] for m in range(len(windows))]
 
 

@@ -27,6 +27,7 @@ from .decoding import predict
 from .folder import Report, Stage, read_record, saving
 from .onnx import OnnxScorer, require_onnx
 from .scorer import Scorer
+from .settings import PRECISIONS
 from .suggesting import suggest
 
 # %% ../../nbs/inference/07_tagger.ipynb #aa657049
@@ -79,12 +80,15 @@ def check_score(min_score: float) -> None:
         raise InputError(f"The minimum score must be from 0 to 1, as in 0.8, not {min_score!r}.")
 
 
-def _torch_scorer(folder: Path, max_length: int, device: str) -> Scorer:
+def _torch_scorer(folder: Path, record: dict[str, Any], device: str, precision: str) -> Scorer:
+    if precision == "auto" and record["settings"].get("precision") == "fp32":
+        precision = "fp32"
+    given = record["settings"]["max_length"], device, precision, "defaults" in record
     collecting = gc.isenabled()
     gc.disable()  # it would search a million newly imported objects, many times over
     try:
         loading = import_module("metast.train.loading")  # only now is torch needed
-        return cast(Scorer, loading.load_scorer(folder, max_length, device))
+        return cast(Scorer, loading.load_scorer(folder, *given))
     except ModuleNotFoundError as error:
         advice = "Install all of metast, or tag with an ONNX export."
         raise InputError(f"The model in {folder} needs {error.name}. {advice}") from None
@@ -169,14 +173,17 @@ class Tagger:
                 (scratch / "report.html").write_text(self.report.html, encoding="utf-8")
 
     @classmethod
-    def load(cls, folder: str | Path, *, device: str = "auto") -> Self:
+    def load(cls, folder: str | Path, *, device: str = "auto", precision: str = "auto") -> Self:
         "The model saved in `folder`, on the GPU if there is one."
+        check_name("precision", precision, PRECISIONS)
         record, history = read_record(folder := Path(folder).expanduser())
         if "tasks" in record:
             advice = "Use `metast cvt`, or CVTModel.load."
             raise InputError(f"{folder} is from `metast cvt train`. {advice}")
         if not record.get("onnx"):
-            network = _torch_scorer(folder, record["settings"]["max_length"], device)
+            network = _torch_scorer(folder, record, device, precision)
+        elif precision not in ("auto", record["onnx"]):
+            raise InputError(f"{folder} was exported in {record['onnx']}, not {precision}.")
         elif device in ("auto", "cpu"):
             network = OnnxScorer(folder, record["settings"]["max_length"])
         else:

@@ -54,7 +54,9 @@ def labeled_loss(network: Network, shots: Sequence[Window], drawn: Sequence[Ids]
         np.add.at(coefficients, batch, 1 / words[batch].sum())
     distinct = coefficients.nonzero()[0]
     weights = torch.from_numpy(coefficients[distinct].repeat(words[distinct]))
-    weights = weights.to(network.device, network.model.dtype, non_blocking=True)
+    weights = weights.to(
+        network.device, network.model.dtype, non_blocking=network.device.type == "cuda"
+    )
     return weighted_loss(network, [shots[m] for m in distinct.tolist()], weights)
 
 # %% ../../nbs/method/03_reweighting.ipynb #362dec12

@@ -21,7 +21,7 @@ from ..engine.run import Run, restore
 from ..inference.scorer import LogProbs
 from ..inference.windows import Window
 from .teacher import weighted_loss
-from ..model.batches import Batch
+from ..model.batches import Batch, send
 from ..model.network import Network
 
 # %% ../../nbs/method/01_self_training.ipynb #405bb804
@@ -82,8 +82,8 @@ def student_objective(
     def objective(step: int) -> Loss:
         sentences = revise(batches[step])
         windows = [sentence.window for sentence in sentences]
-        sure = torch.from_numpy(np.concatenate([sentence.confidence for sentence in sentences]))
-        state = StudentStep(step, student, windows, sure.to(student.device, non_blocking=True))
+        sure = np.concatenate([sentence.confidence for sentence in sentences])
+        state = StudentStep(step, student, windows, send(sure, student.device))
         weights = len(sure) * normalise(token_weights(state).to(state.confidence))  # mean 1
         run.log.note_batch(windows, weights)  # for the report
         gold = [run.shots[m] for m in gold_at(step)]

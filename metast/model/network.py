@@ -14,6 +14,7 @@ from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 import transformers
 from torch import Tensor, nn
@@ -21,7 +22,7 @@ from transformers import AutoConfig, AutoTokenizer, PreTrainedModel, PreTrainedT
 from transformers.utils import logging as transformers_logging
 
 from ..data.example import Example
-from ..errors import cannot_load
+from ..errors import cannot_load, notice
 from ..inference.onnx import ONNX_FILE
 from ..inference.scorer import LogProbs
 from ..inference.windows import Encoded, Window, encode, first_position, window_length
@@ -56,7 +57,7 @@ class Network(nn.Module):
         self.stock = not model.config.model_type.startswith("metast")
         names: Any = model.config.id2label
         self.tags: list[str] = [names[i] for i in range(len(names))]
-        self.compute = torch.float32
+        self.compute, self.overflowed = torch.float32, False
         self.packs = model.config.model_type in _PACKING
         self.at_once = sys.maxsize  # sentences in one pass; lowered if the memory runs out
         self.graphs: Any = None  # the engine's recordings, during a stage of training
@@ -64,6 +65,10 @@ class Network(nn.Module):
     @property
     def device(self) -> torch.device:
         return self.model.device
+
+    @property
+    def width(self) -> int:
+        return int(getattr(self.model.config, "hidden_size", 0)) if self.stock else 0
 
     @property
     def chunk_pieces(self) -> int:
@@ -118,7 +123,16 @@ class Network(nn.Module):
             return torch.cat([self(self.batch(windows[part])) for part in parts]).log_softmax(-1)
 
         with dropout_off(self):
-            return in_parts(self, slice(0, len(windows)), read).float().cpu().numpy()
+            scores = in_parts(self, slice(0, len(windows)), read).float().cpu().numpy()
+        if self.compute != torch.float16 or np.isfinite(scores).all():
+            return scores
+        if not self.overflowed:
+            notice("The model overflows in fp16, so some texts are read again in fp32.")
+        self.overflowed, self.compute = True, torch.float32
+        try:
+            return self.word_scores(windows)
+        finally:
+            self.compute = torch.float16
 
     def save(self, folder: Path) -> None:
         "Write the weights, the config and the tokenizer."

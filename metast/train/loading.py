@@ -15,10 +15,13 @@ from ..model.crf_tagger import CRFNetwork
 from ..model.network import Network, saved_network
 
 # %% ../../nbs/train/10_loading.ipynb #7e1b5e8d
-def load_scorer(folder: Path, max_length: int, device: str) -> Network:
-    "The trained network in `folder`, on `device`."
+def load_scorer(
+    folder: Path, max_length: int, device: str, precision: str = "auto", cpu_bf16: bool = False
+) -> Network:
+    "The trained network in `folder`, on `device`. `cpu_bf16` lets `auto` choose that."
     place = pick_device(device)
     own = {BiLSTMConfig.model_type: CRFNetwork, HeadsConfig.model_type: HeadsNetwork}
     network = saved_network(folder, max_length, own)
-    network.to(place).compute = pick_precision(place)
+    precision = precision if network.stock else "auto"
+    network.to(place).compute = pick_precision(place, precision, network.width * cpu_bf16)
     return network
