@@ -2,6 +2,7 @@
 
 __version__ = "0.1.0"
 
+import os
 import sys
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING
@@ -41,4 +42,6 @@ def __dir__() -> list[str]:
     return [*__all__, *globals()]
 
 
+# Idle threads sleep. If they spun, one other busy program would make training three times as slow.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # read when torch is first imported
 sys.meta_path.insert(0, _Hook())  # before any module of ours is imported

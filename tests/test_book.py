@@ -8,6 +8,7 @@ import shlex
 import shutil
 import sys
 from importlib.util import resolve_name
+from itertools import pairwise
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -108,14 +109,29 @@ def prepared(tmp_path):
     """The quick start after nbs/colab.py has run twice, for a project at `address`."""
 
     def prepare(address):
-        (tmp_path / "nbs").mkdir(exist_ok=True)
-        shutil.copy(ROOT / "nbs/index.ipynb", path := tmp_path / "nbs/index.ipynb")
+        (tmp_path / "nbs/tutorials").mkdir(parents=True, exist_ok=True)
+        for name in "index.ipynb", "_quarto.yml", "tutorials/00_own_data.ipynb":
+            shutil.copy(ROOT / "nbs" / name, tmp_path / "nbs" / name)
+        path = tmp_path / "nbs/index.ipynb"
         (tmp_path / "settings.ini").write_text(f"[DEFAULT]\nbranch = main\ngit_url = {address}\n")
         for _ in range(2):
             runpy.run_path(str(ROOT / "nbs/colab.py"))["prepare"](tmp_path)
         return path
 
     return prepare
+
+
+def test_every_notebook_but_the_last_names_the_next():
+    order = runpy.run_path(str(ROOT / "nbs/colab.py"))["reading_order"](ROOT)
+    assert sorted(order) == NOTEBOOKS
+    for path, following in pairwise(order):
+        assert following.relative_to(ROOT).as_posix() in cells(path, "markdown")[-1]
+
+
+def test_with_an_address_the_next_notebook_opens_in_colab(prepared):
+    last = cells(prepared("https://github.com/OWNER/NAME"), "markdown")[-1]
+    colab = "https://colab.research.google.com/github/OWNER/NAME/blob/main/"
+    assert f"]({colab}nbs/tutorials/00_own_data.ipynb)" in last
 
 
 def pip_arguments(notebook, monkeypatch, installed):

@@ -182,3 +182,28 @@ def test_a_resumed_run_keeps_its_own_choice_of_graphs(tmp_path, monkeypatch, sai
     given = {k: v for k, v in began.items() if k != "cuda_graphs"} | said
     tagger = resume("plus_checkpoint_v1", tmp_path, preset="smoke", settings=given)
     assert tagger.record["settings"]["cuda_graphs"] == bool(said)
+
+
+def test_a_released_run_keeps_the_numbers_that_its_preset_had(tmp_path, monkeypatch, caplog):
+    from dataclasses import replace
+
+    from metast.engine import precision
+    from metast.model.network import Network
+    from metast.train.presets import PRESETS
+
+    monkeypatch.chdir(DATA)
+    monkeypatch.setitem(PRESETS, "smoke", replace(PRESETS["smoke"], student_batch=3))
+    monkeypatch.setattr(precision, "cpu_has_bf16", lambda: True)
+    monkeypatch.setattr(Network, "width", 384)
+    began = read_checkpoint(DATA / "plus_checkpoint_v1")[0]["settings"]
+    given = {k: v for k, v in began.items() if k != "student_batch"}
+    with pytest.raises(metast.InputError, match="different student_batch"):
+        resume(
+            "plus_checkpoint_v1", tmp_path, preset="smoke", settings=given | {"student_batch": 3}
+        )
+    tagger = resume("plus_checkpoint_v1", tmp_path, preset="smoke", settings=given)
+    expected = json.loads((tmp_path / "final_bias.json").read_text())
+    assert tagger.network.model.classifier.bias.tolist() == pytest.approx(expected, abs=1e-5)
+    assert tagger.record["settings"] == began
+    metast.fit(SHOTS, POOL, out=tmp_path, preset="smoke", settings=given)
+    assert "holds this run's finished model" in caplog.text

@@ -71,3 +71,10 @@ def test_a_planted_fault_is_found(simulate, card):
     assert "same device" in found["on the host"]
     assert "during graph capture" in found["read in a graph"]
     assert found["read"] > MOST_SYNCS["default"][card]
+
+
+@pytest.mark.parametrize("card", PRECISION)
+def test_the_doctor_passes_the_card(simulate, card):
+    found = simulate(card)["doctor"]
+    assert found["ok"] and f"torch.{found['precision']}" == PRECISION[card], found
+    assert 0 < found["teacher"]["error"] < 0.05

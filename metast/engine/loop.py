@@ -187,15 +187,19 @@ def optimise(run: Run, objective: Objective, steps: int, lr: float, name: str) -
             log.load(saved[2], run.network.device)
         checked = step
         run.network.train()
+        large = sum(p.numel() for p in optimiser.theta) > 60e6
         for step in progress(range(checked, steps), name, "step"):
+            run.journal.large = large and step > 0
             run.journal.offer()
             run.reseed(seed, step, own_dropout=True)
             step_lr = lr * optimiser.rate(step, steps, run.settings.warmup_steps)
             log.losses.append(optimiser.step(objective(step), step_lr))
             run.journal.steps += 1
+            run.journal.meter.stepped(run.network, steps)
             if step % 20 == 0 or step == steps - 1:
                 _check_finite(run, name, checked, log.losses[checked - step - 1 :])
                 checked = step + 1
+    run.journal.large = False
     run.network.eval()
     run.reseed(seed, steps)
     with torch.no_grad():  # no loss has seen the last update
@@ -207,8 +211,11 @@ Work = Callable[[Run, str], None]  # a stage, given its name
 
 def run_stages(run: Run, planned: Sequence[tuple[str, Work]], done: int = 0) -> Iterator[str]:
     "Do the `planned` stages after the first `done`, yielding each name as it ends."
+    meter = run.journal.meter
     for n, (name, work) in enumerate(planned[done:], done):
         run.reseed(n)
         with run.journal.scope(name):
+            meter.stage, meter.done = n, run.journal.track("work", lambda: meter.done) or 0
             work(run, f"{name} (stage {n + 1} of {len(planned)})")
+        meter.add(math.inf)
         yield name

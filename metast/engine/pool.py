@@ -41,7 +41,9 @@ def pool_scores(run: Run, windows: Sequence[Window]) -> list[LogProbs]:
 
     def scores(block: Sequence[Window]) -> Tensor:
         run.journal.offer()
-        return _flat(shared_scores(run.network, block))
+        found = shared_scores(run.network, block)
+        run.journal.meter.read(run.network, len(block))
+        return _flat(found)
 
     found = []
     with run.journal.scope("scores"):

@@ -60,8 +60,8 @@ def pick_device(name: str = "auto") -> torch.device:
     if not re.fullmatch(r"cpu|mps|cuda(:(0|[1-9][0-9]?))?", name):
         raise InputError(f"Unknown device {name!r}. Choose from: auto, cpu, cuda, cuda:N, mps.")
     device = torch.device(name)
-    count = {"cuda": torch.cuda.device_count, "mps": torch.backends.mps.is_available}
-    if device.type in count and (device.index or 0) >= count[device.type]():
+    missing = device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count()
+    if missing or (name == "mps" and not torch.backends.mps.is_available()):
         raise InputError(f"PyTorch finds no GPU {name!r} here. Use the device auto or cpu.")
     if name == "mps":
         _say_untested()
@@ -70,7 +70,8 @@ def pick_device(name: str = "auto") -> torch.device:
 # %% ../../nbs/engine/01_precision.ipynb #5807aad6
 def cpu_has_bf16() -> bool:
     "Whether this processor multiplies bfloat16 itself. An older PyTorch cannot tell."
-    return bool(getattr(torch.cpu, "get_capabilities", dict)().get("avx512_bf16"))
+    known = hasattr(torch.cpu, "get_capabilities")
+    return known and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
 def pick_precision(device: torch.device, name: str = "auto", width: int = 0) -> torch.dtype:

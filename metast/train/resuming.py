@@ -7,7 +7,6 @@ __all__ = ['Record', 'M', 'Start', 'find_start', 'holds_finished', 'enough_memor
            'save_beside', 'Saveable', 'Candidate', 'run_in']
 
 # %% ../../nbs/train/05_resuming.ipynb #a22be706
-import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -19,10 +18,18 @@ from zlib import crc32
 import torch
 from torch import Tensor
 
-from ..engine.checkpoints import CHECKPOINT, Journal, Writer, read_checkpoint, write_checkpoint
+from ..data.staging import discard
+from metast.engine.checkpoints import (
+    CHECKPOINT,
+    Journal,
+    Writer,
+    has_checkpoint,
+    read_checkpoint,
+    write_checkpoint,
+)
 from ..engine.processes import gathered, join, on_main
 from ..errors import InputError, is_main, notice
-from ..inference.folder import check_destination, differences, read_record
+from ..inference.folder import check_destination, differences, own_defaults, read_record
 
 # %% ../../nbs/train/05_resuming.ipynb #285701be
 Record = dict[str, Any]
@@ -40,7 +47,7 @@ class Start:
 
 def find_start(folder: Path, candidates: list[Record], overwrite: bool) -> Start:
     "What `folder` holds of any of the `candidates`. With none of them there, the first starts."
-    if os.path.isfile(folder / CHECKPOINT):
+    if has_checkpoint(folder):
         try:
             start = _from_checkpoint(folder, candidates)
         except InputError:
@@ -58,7 +65,8 @@ def find_start(folder: Path, candidates: list[Record], overwrite: bool) -> Start
 
 
 def _continued(earlier: Record, record: Record) -> Record:
-    "A run goes on with or without graphs as it began, unless the user now says."
+    "A run goes on with its own defaults, and with or without graphs unless the user now says."
+    record = own_defaults(earlier, record)
     if "cuda_graphs" in record.get("changed", []):
         return record
     graphs = {"cuda_graphs": earlier["settings"].get("cuda_graphs", False)}
@@ -179,7 +187,7 @@ def run_in(
     finally:
         writer.wait()
     on_main(lambda: save_beside(writer, partial(model.save, overwrite=True)))
-    on_main(lambda: (folder / CHECKPOINT).unlink(missing_ok=True))
+    on_main(lambda: discard(folder / CHECKPOINT))
     reported = (folder / "report.html").exists()
     notice(f"Saved the model in {folder}{', with report.html' * reported}.")
     return model

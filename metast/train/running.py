@@ -11,13 +11,17 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import astuple, replace
 from functools import partial
 from pathlib import Path
+from tempfile import mkdtemp
 from typing import Any, Generic, cast
 
+import numpy as np
 from torch import Tensor
 
 from ..engine.checkpoints import Journal, Writer
+from ..engine.precision import pick_device
+from ..engine.progress import Meter, Planned
 from ..engine.run import Run
-from ..errors import is_main, notice
+from ..errors import is_main, notice, overall_progress
 from ..inference.folder import Stage
 from ..inference.settings import Settings
 from ..method.algorithm import Method, schedule, stages
@@ -27,7 +31,7 @@ from .methods import COMMON_SETTINGS
 from .planning import Job
 from .resuming import Candidate, M, enough_memory, join_run, run_in
 
-# %% ../../nbs/train/06_running.ipynb #f408a168
+# %% ../../nbs/train/06_running.ipynb #3da17995
 def _staged(job: Job) -> Method:
     return job.method if job.pool else replace(job.method, weighting=None, student=None)
 
@@ -37,10 +41,34 @@ def advisers(job: Job) -> list[str]:
     return job.settings.adviser_names if job.pool and job.method.labels is advised_labels else []
 
 
+def _plan_work(job: Job, run: Run, others: Sequence[tuple[float, int]]) -> None:
+    "Tell the meter the work of each stage. `others` has each adviser's relative size and steps."
+    method, settings, meter = _staged(job), job.settings, run.journal.meter
+    shot, text = (np.mean([len(w.pieces) for w in x or run.shots]) for x in (run.shots, run.pool))
+    a_step = settings.teacher_batch * shot
+    pieces = settings.student_batch * text + settings.gold_batch * shot
+    if "meta_batches" in method.reads:
+        pieces += settings.meta_batches * settings.meta_batch * shot + settings.student_batch * text
+    meter.network, meter.a_text = (
+        run.network,
+        float(text / a_step / (3 - 2 * settings.frozen_depth)),
+    )
+    texts = min(settings.student_steps * settings.student_batch, len(job.pool))
+    labeling = texts * meter.a_text * bool(method.weighting)
+    advice = sum(size * (steps + labeling) for size, steps in others)
+    meter.plan = [
+        Planned(name, float(steps * pieces / a_step), labeling + advice * (name == "student 1"))
+        if name.startswith("student")
+        else Planned(name, steps)
+        for name, steps, _ in schedule(method, settings)
+    ]
+
+# %% ../../nbs/train/06_running.ipynb #f408a168
 class Runner(ABC, Generic[M]):
     "One network on its way through the stages of `job`."
 
     load: Callable[..., M]  # a saved model
+    others: Sequence[tuple[float, int]] = ()  # the relative size and the steps of each adviser
 
     def __init__(self, job: Job, run: Run, pretrained: Iterable[Tensor], labeled: str):
         self.job, self.run, self.journal = job, run, run.journal
@@ -60,6 +88,7 @@ class Runner(ABC, Generic[M]):
 
     def advance(self) -> None:
         "Run the stages that are left."
+        _plan_work(self.job, self.run, self.others)
         for name in stages(self.run, _staged(self.job), done=len(self.history)):
             seconds = round(self.journal.seconds - self.began, 2)
             self.history.append(Stage(name, seconds, self.keep_stage(name)))
@@ -85,23 +114,31 @@ Begin = Callable[[Job, Journal], Runner[M]]
 def _train(begin: Begin[M], job: Job, journal: Journal, writer: Writer | None = None) -> M:
     if writer:  # a resumed run has its own settings
         job = replace(job, record=writer.record, settings=Settings(**writer.record["settings"]))
+    if "defaults" not in job.record and job.settings.precision == "auto":
+        on_cpu = pick_device(job.settings.device).type == "cpu"  # where it began in float32
+        job = replace(job, settings=replace(job.settings, precision="fp32" if on_cpu else "auto"))
     unread = set(job.record.get("changed", [])) - {*COMMON_SETTINGS, *job.method.reads}
     if unread and not job.record.get("own_code"):  # we cannot tell what that reads
         notice(f"Settings that {job.method.name} never reads: {', '.join(sorted(unread))}.")
-    runner = begin(job, journal)
+    runner = None
     try:
-        runner.advance()
+        with overall_progress() as show:
+            journal.meter = Meter(show, runs=1 + len(job.folds))
+            (runner := begin(job, journal)).advance()
     except KeyboardInterrupt:
-        if (
-            writer
-            and is_main()
-            and runner.kept()
-            and not resuming.holds_finished(writer.folder, job.record)
-        ):
-            resuming.save_beside(writer, partial(runner.model(finished=False).save, overwrite=True))
-            notice(f"Saved {runner.kept()} in {writer.folder}. The same command resumes the run.")
+        if runner and runner.kept() and is_main():
+            _save_unfinished(runner, writer)
         raise
     return runner.model()
+
+
+def _save_unfinished(runner: Runner[M], writer: Writer | None) -> None:
+    if not writer:
+        runner.model(finished=False).save(folder := Path(mkdtemp(prefix="metast-")), overwrite=True)
+        notice(f"Saved {runner.kept()} in the temporary folder {folder}.")
+    elif not resuming.holds_finished(writer.folder, runner.job.record):
+        resuming.save_beside(writer, partial(runner.model(finished=False).save, overwrite=True))
+        notice(f"Saved {runner.kept()} in {writer.folder}. The same command resumes the run.")
 
 
 def presets_to_try(preset: str, out: str | Path | None) -> list[str]:

@@ -15,14 +15,16 @@ from ..data.comparison import Gain, paired_bootstrap
 from ..data.example import Example, Span
 from ..data.scores import score
 from ..engine.checkpoints import Journal
+from ..engine.progress import matrix_size
 from ..engine.run import restore, start_run
 from ..errors import notice
 from ..inference.decoding import predict
 from ..inference.folder import Stage
 from ..inference.tagger import Tagger
+from ..method.committee import adviser_settings
 from ..method.plus import advised_labels
 from ..model.bilstm import BiLSTM
-from ..model.network import new_network
+from ..model.network import Network, new_network
 from .planning import Job
 from .report import Tested, verdict, write_report
 from .running import Runner, advisers
@@ -37,6 +39,10 @@ def _examples(texts: Sequence[Example], spans: Spans) -> list[Example]:
     return [replace(text, spans=[Span(*span) for span in found]) for text, found in pairs]
 
 # %% ../../nbs/train/12_taggers.ipynb #7548428c
+def _size(network: Network) -> tuple[int, int]:
+    return matrix_size(network), network.width
+
+
 class Training(Runner[Tagger]):
     "The run of a tagger."
 
@@ -44,14 +50,20 @@ class Training(Runner[Tagger]):
 
     def __init__(self, job: Job, journal: Journal):
         shots, settings, method = job.inputs.labeled, job.settings, job.method
-        for encoder in advisers(job):  # fail now, not after the teacher
-            new_network(encoder, ["O"], settings.max_length, settings.dropout)
+        sizes = [  # loaded now, so as to fail before the teacher is trained
+            _size(new_network(encoder, ["O"], settings.max_length, settings.dropout))
+            for encoder in advisers(job)
+        ]
         self.estimate = estimate_gain(job, journal)
         pool = job.pool if method.uses_pool else []
         run = start_run(shots, pool, settings, job.record["seed"], method.build, journal)
         run, base = replace(run, voters=job.voters), run.network.model.base_model
         pretrained = (base.words if isinstance(base, BiLSTM) else base).parameters()
         super().__init__(job, run, pretrained, f"{len(shots)} labelled")
+        size, width = _size(run.network)
+        self.others = [
+            (s / size, adviser_settings(settings, width / w).teacher_steps) for s, w in sizes
+        ]
         run.log.voted = bool(self.history)  # perhaps before the checkpoint
         self.test, self.watch = job.inputs.test or [], Watch(run)
         self.encoded = run.network.encode(self.test, tagged=False)
@@ -118,4 +130,5 @@ def estimate_gain(job: Job, journal: Journal) -> Gain | None:
         gold += fold.test or []
         before += first
         after += final
+        journal.meter.run = k + 1
     return paired_bootstrap(gold, _examples(gold, before), _examples(gold, after)) if gold else None

@@ -17,6 +17,7 @@ from device import card, simulated_gpu
 import metast
 from metast.engine.checkpoints import Journal
 from metast.engine.loop import Optimiser
+from metast.experiments import doctor
 from metast.method import teacher
 
 CARDS = {"T4": (7, 5), "A100": (8, 0)}
@@ -102,4 +103,6 @@ if __name__ == "__main__":
         found["on the host"] = planted(lambda losses: losses * torch.ones(len(losses)))
         found["read"] = planted(lambda losses: losses / losses.max().item())
         found["read in a graph"] = planted(lambda x: x / x.max().item(), cuda_graphs=True)
+        with patch.object(doctor, "_run_seconds", lambda *_: 0):  # full-size networks are too slow
+            found["doctor"] = dict(doctor.examine())
     print(json.dumps(found))
