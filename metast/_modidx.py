@@ -898,6 +898,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '', 'doc_host': '', 'git_url
                                                                                    'metast/experiments/timing.py'),
                                            'metast.experiments.timing._timed_steps': ( 'experiments/timing.html#_timed_steps',
                                                                                        'metast/experiments/timing.py'),
+                                           'metast.experiments.timing._trained_spacy': ( 'experiments/timing.html#_trained_spacy',
+                                                                                         'metast/experiments/timing.py'),
                                            'metast.experiments.timing.our_step': ( 'experiments/timing.html#our_step',
                                                                                    'metast/experiments/timing.py'),
                                            'metast.experiments.timing.time_steps': ( 'experiments/timing.html#time_steps',

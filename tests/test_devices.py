@@ -147,6 +147,6 @@ def test_the_doctor_finds_a_wrong_gradient_and_a_crash(small_doctor, cli, monkey
     monkeypatch.setattr(teacher, "weighted_loss", backwards_in_bf16)
     monkeypatch.setattr(doctor, "cross_view", lambda *_: 1 / 0)
     status, out, _ = cli("doctor", "--device", "cpu", "--precision", "bf16")
-    lines = {line[:20].strip(): line[20:] for line in out.splitlines()}
+    lines = {line[:18].strip(): line[18:] for line in out.splitlines()}
     assert status == 1 and lines["teacher"] == "ok False, error 2.0"
     assert "ZeroDivisionError" in lines["cvt"] and lines["tagging"].startswith("ok True")

@@ -67,7 +67,8 @@ def test_an_export_harms_no_other_folder(cli, model, tmp_path):
     )
 
 
-def test_the_benchmarks_give_their_rows(cli, encoders, model):
+def test_the_benchmarks_give_their_rows(cli, encoders, model, monkeypatch):
+    monkeypatch.setattr("metast.experiments.timing._SPACY_STEPS", 2)
     status, out, _ = cli(
         "benchmark", "step", "--encoder", encoders["bert"], "--repeats=1", "--json"
     )
@@ -77,3 +78,4 @@ def test_the_benchmarks_give_their_rows(cli, encoders, model):
     assert row["plain_ms"] > 0
     status, out, _ = cli("benchmark", "tag", model, "--repeats=1")
     assert status == 0 and "texts_per_second  pipeline " in out and "onnx_int8" in out
+    assert ", spacy " in out

@@ -111,7 +111,7 @@ def _benchmark_step(
 
 @benchmark.command("tag")
 def _benchmark_tag(model: _Snips = None, repeats: _Repeats = 3, as_json: Json = False) -> None:
-    "Time tagging on the CPU: transformers' pipeline, predict, and ONNX int8."
+    "Time tagging on the CPU: transformers' pipeline, predict, ONNX int8 and any spaCy."
     from metast.experiments.timing import time_tagging
 
     _print_row(time_tagging(model, repeats), as_json)

@@ -65,7 +65,7 @@ def command_group(help: str | None = None) -> typer.Typer:
 def row_line(name: str, value: object) -> str:
     "One field of a result, for a person to read."
     pairs = value.items() if isinstance(value, dict) else []
-    return f"{name:20}{', '.join(f'{key} {part}' for key, part in pairs) or value}"
+    return f"{name:17} {', '.join(f'{key} {part}' for key, part in pairs) or value}"
 
 
 def parse_settings(pairs: list[str] | None) -> dict[str, str]:

@@ -142,9 +142,9 @@ def _checks(changes: dict[str, str]) -> Iterator[tuple[str, Row]]:
     for name, check in _STEPS.items():
         ours = fast_products()(partial(_vector, check, changes))
         yield name, _compared(ours, partial(_vector, check, exact))
-    for name in "student", "meta-weights":
+    for name, line in ("student", "student graph"), ("meta-weights", "meta graph"):
         eager = partial(_vector, _STEPS[name], changes)
-        yield f"{name} graph", _compared(partial(eager, graphs=True), eager)
+        yield line, _compared(partial(eager, graphs=True), eager)
 
 # %% ../../nbs/experiments/12_doctor.ipynb #292c5b5a
 def _step_seconds(run: Run, objective: Objective) -> float:

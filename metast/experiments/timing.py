@@ -10,16 +10,19 @@ import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
+from importlib.util import find_spec
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, cast
 
 import torch
 import transformers
 
 from ..data.corpora import snips
-from ..engine.loop import Loss, can_record, optimise
+from ..data.example import Example, Span
+from ..data.scores import score
+from ..engine.loop import Loss, batch_sampler, can_record, optimise
 from ..engine.pool import pseudo_labeled_batches
 from ..engine.precision import pick_device
 from ..engine.run import Run, start_run
@@ -35,7 +38,7 @@ from ..method.self_training import TokenWeights, normalise, pseudo_label, unifor
 from ..method.teacher import word_losses
 from ..model.batches import Batch, collate
 from ..model.kernels import fast_products
-from ..model.network import new_network, quiet_transformers
+from ..model.network import Network, new_network, quiet_transformers
 from ..train.fit import demo
 from ..train.presets import PAPER_ON_SNIPS, PRESETS, resolve
 
@@ -152,6 +155,28 @@ def time_steps(
         "torch": torch.__version__,
     }
 
+# %% ../../nbs/experiments/04_timing.ipynb #3ce49d23
+_SPACY_STEPS = 500
+
+
+def _trained_spacy(shots: Sequence[Example]) -> Callable[[Sequence[str]], list[Example]]:
+    import spacy
+    from spacy.cli.init_config import init_config
+
+    spacy.util.fix_random_seed(0)
+    config = init_config(lang="en", pipeline=["ner"], optimize="efficiency", silent=True)
+    nlp = spacy.util.load_model_from_config(config, auto_fill=True)
+    entities = ([(s.start, s.end, s.label) for s in e.spans or []] for e in shots)
+    pairs = zip(nlp.tokenizer.pipe(e.text for e in shots), entities, strict=True)
+    gold = [spacy.training.Example.from_dict(doc, {"entities": found}) for doc, found in pairs]
+    optimiser, batch_at = nlp.initialize(lambda: gold), batch_sampler(len(gold), 16, seed=0)
+    for step in progress(range(_SPACY_STEPS), "training spaCy", "step"):
+        nlp.update([gold[m] for m in batch_at(step)], drop=0.1, sgd=optimiser)
+    return lambda texts: [
+        Example(doc.text, [Span(e.start_char, e.end_char, e.label_) for e in doc.ents])
+        for doc in nlp.pipe(texts)
+    ]
+
 # %% ../../nbs/experiments/04_timing.ipynb #3d00a49c
 def _seconds(work: Callable[..., object], *arguments: Any, **options: Any) -> float:
     started = time.perf_counter()
@@ -166,6 +191,7 @@ def time_tagging(model: Path | None, repeats: int = 3) -> Row:
         if model is None:
             demo(out=(model := Path(folder, "model")), preset="laptop")
         tagger = Tagger.load(model, device="cpu")
+        exact = Tagger.load(model, device="cpu", precision="fp32")
         tagger.export_onnx(Path(folder, "served"))
         served = Tagger.load(Path(folder, "served"))
         with quiet_transformers():
@@ -178,17 +204,23 @@ def time_tagging(model: Path | None, repeats: int = 3) -> Row:
     timers: dict[str, Callable[[], float]] = {
         "pipeline": lambda: _seconds(stock, texts, batch_size=best),
         "pipeline_our_library": lambda: _seconds(fast_products()(stock), texts, batch_size=best),
-        "predict": lambda: _seconds(tagger.predict, texts),
-        "onnx_int8": lambda: _seconds(served.predict, texts),
     }
+    precision = str(cast(Network, tagger.network).compute).removeprefix("torch.")
+    taggers: dict[str, Callable[..., list[Example]]] = {"predict": tagger.predict}
+    taggers |= {"onnx_int8": served.predict}
+    if precision != "float32":
+        taggers["predict_fp32"] = exact.predict
+    if find_spec("spacy"):
+        taggers["spacy"] = _trained_spacy(snips().shots)
+    timers |= {name: partial(_seconds, tag, texts) for name, tag in taggers.items()}
     seconds = _in_turn(timers, repeats)
-    taggers = {"predict": tagger, "onnx_int8": served}
     return {
         "encoder": tagger.record["settings"]["encoder"],
         "texts_per_second": {name: round(len(texts) / s) for name, s in seconds.items()},
         "pipeline_batch": best,
         "speedup": {k: round(seconds["pipeline"] / seconds[k], 1) for k in taggers},
-        "f1": {k: round(found.evaluate(gold).f1, 2) for k, found in taggers.items()},
+        "f1": {k: round(score(gold, tag(texts)).f1, 2) for k, tag in taggers.items()},
+        "precision": precision,
         "hardware": hardware("cpu"),
         "torch": torch.__version__,
     }
