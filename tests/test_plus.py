@@ -12,6 +12,7 @@ import metast
 from metast import Example
 from metast.data.tags import from_tokens
 from metast.method import plus
+from metast.method.plus import advised_labels
 from metast.method.self_training import train_student, uniform_weights
 from metast.method.teacher import train_teacher
 from metast.train.presets import PRESETS, resolve
@@ -112,3 +113,16 @@ def test_budgets_follow_the_data_unless_the_user_sets_them():
     assert settings(1, 5, words=64_000).student_steps == laptop.student_steps
     assert settings(15, 20, teacher_steps=999, student_steps=77).teacher_steps == 999
     assert settings(15, 20, preset="paper") == PRESETS["paper"]
+
+
+@pytest.mark.parametrize(("bias", "r", "tag"), [(0, 1, 1), (1, 1, 1), (1.5, 1, 0), (1.5, 2, 1)])
+def test_the_first_labels_lean_towards_outside(make_run, bias, r, tag):
+    run = make_run(advisers="", outside_bias=bias)
+    head = run.network.model.classifier
+    head.weight.data.zero_()
+    head.bias.data[1] = 1.2
+    [labeled] = advised_labels(run, run.pool[:1], r)
+    scores = head.bias.detach().clone()
+    scores[0] += bias * (r == 1)
+    assert set(labeled.window.tags) == {tag}
+    assert labeled.confidence == pytest.approx(scores.softmax(0)[tag].item(), abs=1e-5)

@@ -192,7 +192,9 @@ def test_a_released_run_keeps_the_numbers_that_its_preset_had(tmp_path, monkeypa
     from metast.train.presets import PRESETS
 
     monkeypatch.chdir(DATA)
-    monkeypatch.setitem(PRESETS, "smoke", replace(PRESETS["smoke"], student_batch=3))
+    monkeypatch.setitem(
+        PRESETS, "smoke", replace(PRESETS["smoke"], student_batch=3, outside_bias=9)
+    )
     monkeypatch.setattr(precision, "cpu_has_bf16", lambda: True)
     monkeypatch.setattr(Network, "width", 384)
     began = read_checkpoint(DATA / "plus_checkpoint_v1")[0]["settings"]
@@ -204,6 +206,6 @@ def test_a_released_run_keeps_the_numbers_that_its_preset_had(tmp_path, monkeypa
     tagger = resume("plus_checkpoint_v1", tmp_path, preset="smoke", settings=given)
     expected = json.loads((tmp_path / "final_bias.json").read_text())
     assert tagger.network.model.classifier.bias.tolist() == pytest.approx(expected, abs=1e-5)
-    assert tagger.record["settings"] == began
+    assert tagger.record["settings"] == began | {"outside_bias": 0}
     metast.fit(SHOTS, POOL, out=tmp_path, preset="smoke", settings=given)
     assert "holds this run's finished model" in caplog.text

@@ -86,7 +86,8 @@ def own_defaults(earlier: dict[str, Any], record: dict[str, Any]) -> dict[str, A
     ):
         return record
     given = {"encoder", "device", *earlier.get("changed", []), *record.get("changed", [])}
-    theirs = {k: v for k, v in earlier["settings"].items() if k not in given}
+    began = asdict(Settings()) | earlier["settings"]  # a setting's default turns it off
+    theirs = {k: v for k, v in began.items() if k not in given}
     mine = {k: v for k, v in record.items() if k != "defaults"}
     then = {"defaults": earlier["defaults"]} if "defaults" in earlier else {}
     return mine | then | {"settings": record["settings"] | theirs}

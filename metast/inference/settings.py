@@ -65,6 +65,7 @@ class Settings:
     shared_head: bool = True  # score a tag as its type plus its prefix
     advisers: str = ""  # other encoders that help label the first round, separated by commas
     mask_rate: float = 0.15  # the share of pieces hidden from the student
+    outside_bias: float = 0.0  # added to the log-probability of O in the first pseudo-labels
 
     # The baselines
     confidence_threshold: float = 0.9  # τ of bond
@@ -100,7 +101,7 @@ class Settings:
 
 # %% ../../nbs/inference/03_settings.ipynb #13aff8dc
 def _check_range(name: str, value: float) -> None:
-    may_be_zero = {"finetune_steps", "gold_batch", "warmup_steps", "weight_decay"}
+    may_be_zero = {"finetune_steps", "gold_batch", "warmup_steps", "weight_decay", "outside_bias"}
     shares = {"frozen_depth", "mask_rate", "confidence_threshold", "average_decay"}
     if name == "max_length":
         valid, wanted = value >= 8, "at least 8"

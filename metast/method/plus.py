@@ -19,7 +19,7 @@ from ..engine.run import Run, load_network
 from ..inference.settings import Settings
 from ..inference.windows import Window
 from .algorithm import ROUND_SETTINGS, Method
-from .committee import Adviser, committee_scores
+from .committee import Adviser, combine, committee_scores
 from .self_training import most_probable, uniform_weights
 from ..model.network import Network
 
@@ -61,7 +61,12 @@ def advised_labels(run: Run, windows: Sequence[Window], r: int) -> list[PseudoLa
     "The pseudo-labels of `windows` for round `r`."
     encoders = run.settings.adviser_names if r == 1 else []
     advisers = [Adviser(run, encoder, with_shared_head) for encoder in encoders]
-    return list(map(most_probable, windows, committee_scores(run, windows, advisers)))
+    shift = np.zeros(len(run.network.tags), np.float32)
+    shift[0] = run.settings.outside_bias if r == 1 else 0
+    shifted = (
+        combine([x + shift]) if shift[0] else x for x in committee_scores(run, windows, advisers)
+    )
+    return list(map(most_probable, windows, shifted))
 
 # %% ../../nbs/method/06_plus.ipynb #f97dddbf
 def mask_pieces(run: Run, window: Window) -> Window:
@@ -73,6 +78,7 @@ def mask_pieces(run: Run, window: Window) -> Window:
 
 
 _DEEPER = {"encoder": "intfloat/e5-small-v2", "frozen_depth": 0.34, "teacher_lr": 2e-4}
+_ONE_ROUND = {"rounds": 1, "student_steps": 140, "gold_batch": 5, "outside_bias": 1.5}
 METAST_PLUS = Method(
     weighting=lambda run: uniform_weights,
     labels=advised_labels,
@@ -81,6 +87,6 @@ METAST_PLUS = Method(
     finish=fold_head,
     name="metast_plus",
     summary="The default: a committee labels the pool, and the student reads masked text",
-    reads=(*ROUND_SETTINGS, "shared_head", "advisers", "mask_rate"),
-    budget={"laptop": _DEEPER | {"teacher_steps": 260, "student_steps": 160, "gold_batch": 5}},
+    reads=(*ROUND_SETTINGS, "shared_head", "advisers", "mask_rate", "outside_bias"),
+    budget={"laptop": _DEEPER | _ONE_ROUND | {"teacher_steps": 260}},
 )
