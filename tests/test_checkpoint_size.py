@@ -18,7 +18,7 @@ def test_no_checkpoint_is_deleted_or_replaced_with_its_bytes(encoders, tmp_path,
 
     def noting(real, lost):
         def call(*paths, **options):
-            if (path := Path(paths[lost])).name.startswith(CHECKPOINT) and path.exists():
+            if (path := Path(paths[lost])).name.count(CHECKPOINT) and path.exists():
                 trash.append(path.stat().st_size)
             return real(*paths, **options)
 
@@ -29,7 +29,7 @@ def test_no_checkpoint_is_deleted_or_replaced_with_its_bytes(encoders, tmp_path,
     options = {"preset": "smoke", "encoder": encoders["bert"], "settings": {"teacher_steps": 4}}
     metast.fit(toy_corpus(8), out=tmp_path, **options)
     assert len(trash) >= 4 and not any(trash)
-    assert not [*tmp_path.glob(CHECKPOINT + "*")]
+    assert not [*tmp_path.glob(f"*{CHECKPOINT}*")]
 
 
 def test_a_kill_just_after_the_old_one_is_emptied_leaves_the_new_one(tmp_path, monkeypatch):
@@ -39,9 +39,11 @@ def test_a_kill_just_after_the_old_one_is_emptied_leaves_the_new_one(tmp_path, m
 
     write_checkpoint(tmp_path, {}, {"step": 1})
     with monkeypatch.context() as patch, pytest.raises(Killed):
-        patch.setattr(checkpoints, "discard", emptied)
+        patch.setattr(checkpoints, "empty", emptied)
         write_checkpoint(tmp_path, {}, {"step": 2})
     assert read_checkpoint(tmp_path)[1] == {"step": 2}
+    write_checkpoint(tmp_path, {}, {"step": 3})
+    assert read_checkpoint(tmp_path)[1] == {"step": 3}
     assert [file.name for file in tmp_path.iterdir()] == [CHECKPOINT]
 
 
@@ -71,3 +73,14 @@ def test_a_large_optimiser_is_saved_only_every_ten_minutes(tmp_path, large, seco
     journal = Journal(planned=10)
     journal.began, journal.steps, journal.large = journal.began - seconds, 5, large
     assert journal.due(Writer(tmp_path, {})) == due
+
+
+def test_a_kill_while_deleting_leaves_no_damaged_checkpoint(tmp_path, monkeypatch):
+    def killed(*_):
+        raise Killed
+
+    write_checkpoint(tmp_path, {}, {})
+    with monkeypatch.context() as patch, pytest.raises(Killed):
+        patch.setattr(os, "unlink", killed)
+        checkpoints.delete_checkpoint(tmp_path)
+    assert not checkpoints.has_checkpoint(tmp_path)

@@ -62,8 +62,8 @@ def test_a_run_in_bf16_on_a_processor_tags_the_same_once_loaded(
         (lambda record: None, "auto", torch.bfloat16),
         (lambda record: None, "fp32", torch.float32),
         (lambda record: record["settings"].update(precision="fp32"), "auto", torch.float32),
-        (lambda record: record.pop("defaults"), "auto", torch.float32),
-        (lambda record: record.pop("defaults"), "bf16", torch.bfloat16),
+        (lambda record: record.pop("cpu_bf16"), "auto", torch.float32),
+        (lambda record: record.pop("cpu_bf16"), "bf16", torch.bfloat16),
     ],
 )
 def test_the_precision_of_a_loaded_model(with_bf16, model, tmp_path, change, asked, expected):

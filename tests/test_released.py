@@ -184,28 +184,37 @@ def test_a_resumed_run_keeps_its_own_choice_of_graphs(tmp_path, monkeypatch, sai
     assert tagger.record["settings"]["cuda_graphs"] == bool(said)
 
 
-def test_a_released_run_keeps_the_numbers_that_its_preset_had(tmp_path, monkeypatch, caplog):
-    from dataclasses import replace
-
-    from metast.engine import precision
-    from metast.model.network import Network
-    from metast.train.presets import PRESETS
-
+def test_a_released_run_goes_on_in_float32(tmp_path, monkeypatch):
     monkeypatch.chdir(DATA)
-    monkeypatch.setitem(
-        PRESETS, "smoke", replace(PRESETS["smoke"], student_batch=3, outside_bias=9)
-    )
-    monkeypatch.setattr(precision, "cpu_has_bf16", lambda: True)
-    monkeypatch.setattr(Network, "width", 384)
-    began = read_checkpoint(DATA / "plus_checkpoint_v1")[0]["settings"]
-    given = {k: v for k, v in began.items() if k != "student_batch"}
-    with pytest.raises(metast.InputError, match="different student_batch"):
-        resume(
-            "plus_checkpoint_v1", tmp_path, preset="smoke", settings=given | {"student_batch": 3}
-        )
-    tagger = resume("plus_checkpoint_v1", tmp_path, preset="smoke", settings=given)
-    expected = json.loads((tmp_path / "final_bias.json").read_text())
-    assert tagger.network.model.classifier.bias.tolist() == pytest.approx(expected, abs=1e-5)
-    assert tagger.record["settings"] == began | {"outside_bias": 0}
-    metast.fit(SHOTS, POOL, out=tmp_path, preset="smoke", settings=given)
+    monkeypatch.setattr("metast.engine.precision.cpu_has_bf16", lambda: True)
+    monkeypatch.setattr("metast.model.network.Network.width", 384)
+    tagger = resume("plus_checkpoint_v1", tmp_path)
+    loaded = metast.Tagger.load(tmp_path, device="cpu")
+    assert str(tagger.network.compute) == str(loaded.network.compute) == "torch.float32"
+
+
+@pytest.mark.parametrize("preset", ["laptop", "auto"])
+def test_a_released_run_keeps_the_budget_that_its_preset_had(
+    encoders, tmp_path, stop, caplog, monkeypatch, preset
+):
+    from conftest import Killed
+
+    monkeypatch.delenv("METAST_PRESET", raising=False)
+
+    def fit(out, **changes):
+        changes |= {"teacher_steps": 4, "device": "cpu"}
+        options = {"out": tmp_path / out, "preset": preset, "encoder": encoders["bert"]}
+        return metast.fit(SHOTS, POOL, settings=changes, **options)
+
+    released = {"rounds": 2, "outside_bias": 0}
+    for out, own in ("plain", {}), ("tuned", {"student_lr": 1}):
+        stop.count, stop.at = 0, 3
+        with pytest.raises(Killed):
+            fit(out, **released, **own)
+    stop.at = None
+    assert [stage.name for stage in fit("plain").history][1:] == ["student 1", "student 2"]
+    assert "Resuming" in caplog.text and fit("plain").record["settings"]["outside_bias"] == 0
     assert "holds this run's finished model" in caplog.text
+    with pytest.raises(metast.InputError, match="student_lr"):
+        fit("tuned")
+    assert fit("new").history[-1].name == "student 1"

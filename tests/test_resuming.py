@@ -108,10 +108,10 @@ def test_a_kill_while_the_model_is_saved(fit, tmp_path, monkeypatch, moved):
     real, calls = Path.replace, []
 
     def replace(file, target):
-        if file.name != CHECKPOINT and len(calls) == moved:
+        if not file.name.startswith(CHECKPOINT) and len(calls) == moved:
             calls.append(file)
             raise Killed
-        calls.extend([file] * (file.name != CHECKPOINT))
+        calls.extend([file] * (not file.name.startswith(CHECKPOINT)))
         return real(file, target)
 
     monkeypatch.setattr(Path, "replace", replace)

@@ -7,6 +7,7 @@ __all__ = ['examine']
 
 # %% ../../nbs/experiments/12_doctor.ipynb #67a00a0a
 import platform
+import sys
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -126,15 +127,21 @@ def _vector(check: _Check, changes: dict[str, str], graphs: bool = False) -> Ten
     return compute(run).detach().cpu()
 
 
-def _compared(found: Callable[[], Tensor], expected: Callable[[], Tensor]) -> Row:
+def _guarded(check: Callable[[], Row]) -> Row:
     try:
-        v, v0 = found(), expected()
-        error = float((v - v0).norm() / v0.norm())
+        return check()
     except Exception as failure:  # the other checks may still have something to say
         return {"ok": False, "failure": f"{type(failure).__name__}: {failure}"}
-    if not np.isfinite(error):
-        return {"ok": False, "failure": "The result is not finite."}
-    return {"ok": error < _LIMIT, "error": float(f"{error:.2g}")}
+
+
+def _compared(found: Callable[[], Tensor], expected: Callable[[], Tensor]) -> Row:
+    def check() -> Row:
+        v, v0 = found(), expected()
+        if not np.isfinite(error := float((v - v0).norm() / v0.norm())):
+            raise ValueError("The result is not finite.")
+        return {"ok": error < _LIMIT, "error": float(f"{error:.2g}")}
+
+    return _guarded(check)
 
 
 def _checks(changes: dict[str, str]) -> Iterator[tuple[str, Row]]:
@@ -177,6 +184,15 @@ def _run_seconds(settings: Settings, folder: Path) -> float:
             total += settings.rounds * settings.student_steps * _step_seconds(run, _student(run))
     return total
 
+
+def _default_run(settings: Settings, folder: Path) -> Row:
+    found, device = (
+        {"minutes": round(_run_seconds(settings, folder) / 60, 1)},
+        pick_device(settings.device),
+    )
+    known = device.type == "cuda" or sys.platform != "win32"
+    return {"ok": True, **found, "peak_mb": _peak_mb(device) if known else None}
+
 # %% ../../nbs/experiments/12_doctor.ipynb #d2816b0b
 def examine(device: str = "auto", precision: str = "auto") -> Iterator[tuple[str, Any]]:
     "Each line of `metast doctor`, as soon as it is known."
@@ -196,6 +212,7 @@ def examine(device: str = "auto", precision: str = "auto") -> Iterator[tuple[str
             checks[kind] = result["ok"]
             yield kind, result
         if all(checks.values()):
-            minutes = round(_run_seconds(settings, Path(name)) / 60, 1)
-            yield "default run", {"preset": preset, "minutes": minutes, "peak_mb": _peak_mb(place)}
+            result = _guarded(partial(_default_run, settings, Path(name)))
+            checks["default run"] = result["ok"]
+            yield "default run", result | {"preset": preset}
     yield "ok", all(checks.values())

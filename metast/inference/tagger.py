@@ -83,7 +83,7 @@ def check_score(min_score: float) -> None:
 def _torch_scorer(folder: Path, record: dict[str, Any], device: str, precision: str) -> Scorer:
     if precision == "auto" and record["settings"].get("precision") == "fp32":
         precision = "fp32"
-    given = record["settings"]["max_length"], device, precision, "defaults" in record
+    given = record["settings"]["max_length"], device, precision, bool(record.get("cpu_bf16"))
     collecting = gc.isenabled()
     gc.disable()  # it would search a million newly imported objects, many times over
     try:

@@ -60,6 +60,7 @@ class Method:
     summary: str = ""
     reads: tuple[str, ...] = TEACHER_SETTINGS
     budget: Budget = field(default_factory=dict, hash=False)
+    former_budgets: Sequence[Budget] = field(default=(), hash=False)  # so that their runs resume
     fixed_budget: bool = False  # it does not follow the size of the data
     build_tasks: Callable[..., Network] | None = None  # in place of `build`, for `fit_cvt`
 

@@ -89,4 +89,7 @@ METAST_PLUS = Method(
     summary="The default: a committee labels the pool, and the student reads masked text",
     reads=(*ROUND_SETTINGS, "shared_head", "advisers", "mask_rate", "outside_bias"),
     budget={"laptop": _DEEPER | _ONE_ROUND | {"teacher_steps": 260}},
+    former_budgets=[
+        {"laptop": _DEEPER | {"teacher_steps": 260, "student_steps": 160, "gold_batch": 5}}
+    ],
 )

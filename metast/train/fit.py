@@ -20,6 +20,7 @@ if TYPE_CHECKING:  # these import torch, which a mistake in the input should not
     from metast.inference.tagger import Tagger
     from metast.method.algorithm import Method
     from metast.method.self_training import TokenWeights
+from dataclasses import replace
 
 # %% ../../nbs/train/08_fit.ipynb #6d7eaf3d
 def fit(
@@ -46,12 +47,17 @@ def fit(
     pool_options = options | own
     inputs = gather(labeled, unlabeled, test, options, pool_options)
     encoder = None if encoder is None else os.fspath(encoder)
+    from metast.train.methods import ALL_METHODS, choose_method
     from metast.train.planning import plan
     from metast.train.running import carry_out, presets_to_try
     from metast.train.taggers import Training
 
     rest = encoder, seed, settings or {}, token_weights, folds, voters
     jobs = [plan(inputs, method, name, *rest) for name in presets_to_try(preset, out)]
+    chosen = choose_method(method, ALL_METHODS)
+    for budget in chosen.former_budgets if out else []:  # the folder may hold such a run
+        former = replace(chosen, budget=budget)
+        jobs += [plan(inputs, former, name, *rest) for name in budget if preset in ("auto", name)]
     return carry_out(Training, jobs, out, overwrite)
 
 # %% ../../nbs/train/08_fit.ipynb #a13bb33b

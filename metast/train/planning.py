@@ -29,7 +29,7 @@ from ..method.algorithm import Method
 from ..method.committee import Voter, as_voter
 from ..method.self_training import StudentStep, TokenWeights
 from .methods import ALL_METHODS, choose_method, function_name, title
-from .presets import DEFAULTS, resolve
+from .presets import resolve
 
 # %% ../../nbs/train/02_planning.ipynb #b2f5f641
 @dataclass(frozen=True)
@@ -111,7 +111,7 @@ def new_record(
     libraries = {name: version(name) for name in ("torch", "transformers", "numpy")}
     record: dict[str, Any] = {"format_version": FORMAT_VERSION, "method": method, "preset": preset}
     record |= {"settings": asdict(settings), "seed": int(seed), "inputs": inputs}
-    return record | {"defaults": DEFAULTS, "versions": {"metast": __version__} | libraries}
+    return record | {"cpu_bf16": True, "versions": {"metast": __version__} | libraries}
 
 # %% ../../nbs/train/02_planning.ipynb #9b0da6b7
 def new_job(

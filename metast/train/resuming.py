@@ -18,18 +18,18 @@ from zlib import crc32
 import torch
 from torch import Tensor
 
-from ..data.staging import discard
 from metast.engine.checkpoints import (
     CHECKPOINT,
     Journal,
     Writer,
+    delete_checkpoint,
     has_checkpoint,
     read_checkpoint,
     write_checkpoint,
 )
 from ..engine.processes import gathered, join, on_main
 from ..errors import InputError, is_main, notice
-from ..inference.folder import check_destination, differences, own_defaults, read_record
+from ..inference.folder import check_destination, differences, read_record
 
 # %% ../../nbs/train/05_resuming.ipynb #285701be
 Record = dict[str, Any]
@@ -65,8 +65,8 @@ def find_start(folder: Path, candidates: list[Record], overwrite: bool) -> Start
 
 
 def _continued(earlier: Record, record: Record) -> Record:
-    "A run goes on with its own defaults, and with or without graphs unless the user now says."
-    record = own_defaults(earlier, record)
+    "A run goes on in its own precision, and with or without graphs unless the user now says."
+    record = record | {"cpu_bf16": earlier.get("cpu_bf16", False)}
     if "cuda_graphs" in record.get("changed", []):
         return record
     graphs = {"cuda_graphs": earlier["settings"].get("cuda_graphs", False)}
@@ -187,7 +187,7 @@ def run_in(
     finally:
         writer.wait()
     on_main(lambda: save_beside(writer, partial(model.save, overwrite=True)))
-    on_main(lambda: discard(folder / CHECKPOINT))
+    on_main(lambda: delete_checkpoint(folder))
     reported = (folder / "report.html").exists()
     notice(f"Saved the model in {folder}{', with report.html' * reported}.")
     return model

@@ -114,7 +114,7 @@ Begin = Callable[[Job, Journal], Runner[M]]
 def _train(begin: Begin[M], job: Job, journal: Journal, writer: Writer | None = None) -> M:
     if writer:  # a resumed run has its own settings
         job = replace(job, record=writer.record, settings=Settings(**writer.record["settings"]))
-    if "defaults" not in job.record and job.settings.precision == "auto":
+    if not job.record.get("cpu_bf16") and job.settings.precision == "auto":
         on_cpu = pick_device(job.settings.device).type == "cpu"  # where it began in float32
         job = replace(job, settings=replace(job.settings, precision="fp32" if on_cpu else "auto"))
     unread = set(job.record.get("changed", [])) - {*COMMON_SETTINGS, *job.method.reads}
