@@ -40,9 +40,7 @@ def agrees_with_cpu(name: str) -> bool:
         return False
 
 
-def _automatic() -> str:
-    if torch.cuda.is_available():
-        return "cuda"
+def _without_cuda() -> str:
     alone = os.environ.get("WORLD_SIZE", "1") == "1"
     return (
         "mps" if alone and torch.backends.mps.is_available() and agrees_with_cpu("mps") else "cpu"
@@ -56,7 +54,9 @@ def _say_untested() -> None:
 
 def pick_device(name: str = "auto") -> torch.device:
     "The device called `name`; `auto` is the GPU if there is one."
-    name = _automatic() if name == "auto" else name
+    if name == "auto" and torch.cuda.is_available():
+        return torch.device("cuda")
+    name = _without_cuda() if name == "auto" else name
     if not re.fullmatch(r"cpu|mps|cuda(:(0|[1-9][0-9]?))?", name):
         raise InputError(f"Unknown device {name!r}. Choose from: auto, cpu, cuda, cuda:N, mps.")
     device = torch.device(name)

@@ -163,9 +163,9 @@ def _trained_spacy(shots: Sequence[Example]) -> Callable[[Sequence[str]], list[E
     import spacy
     from spacy.cli.init_config import init_config
 
-    spacy.util.fix_random_seed(0)
+    cast(Any, spacy.util).fix_random_seed(0)
     config = init_config(lang="en", pipeline=["ner"], optimize="efficiency", silent=True)
-    nlp = spacy.util.load_model_from_config(config, auto_fill=True)
+    nlp: Any = spacy.util.load_model_from_config(config, auto_fill=True)
     entities = ([(s.start, s.end, s.label) for s in e.spans or []] for e in shots)
     pairs = zip(nlp.tokenizer.pipe(e.text for e in shots), entities, strict=True)
     gold = [spacy.training.Example.from_dict(doc, {"entities": found}) for doc, found in pairs]
