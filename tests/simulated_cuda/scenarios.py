@@ -103,6 +103,7 @@ if __name__ == "__main__":
         found["on the host"] = planted(lambda losses: losses * torch.ones(len(losses)))
         found["read"] = planted(lambda losses: losses / losses.max().item())
         found["read in a graph"] = planted(lambda x: x / x.max().item(), cuda_graphs=True)
-        with patch.object(doctor, "_run_seconds", lambda *_: 0):  # full-size networks are too slow
-            found["doctor"] = dict(doctor.examine())
+        small = {"_SMALL": ("bert", 1, 32, 4000), "_default_run": lambda *_: {"ok": True}}
+        with patch.multiple(doctor, **small), patch("torch.cuda.get_device_name", lambda _: CARD):
+            found["doctor"] = dict(doctor.examine())  # full-size networks would be too slow
     print(json.dumps(found))
