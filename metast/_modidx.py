@@ -1188,6 +1188,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '', 'doc_host': '', 'git_url
                                       'metast.model.kernels._keep_freed_memory': ( 'model/kernels.html#_keep_freed_memory',
                                                                                    'metast/model/kernels.py'),
                                       'metast.model.kernels.attend': ('model/kernels.html#attend', 'metast/model/kernels.py'),
+                                      'metast.model.kernels.cpu_capabilities': ( 'model/kernels.html#cpu_capabilities',
+                                                                                 'metast/model/kernels.py'),
                                       'metast.model.kernels.drop': ('model/kernels.html#drop', 'metast/model/kernels.py'),
                                       'metast.model.kernels.fast_products': ('model/kernels.html#fast_products', 'metast/model/kernels.py'),
                                       'metast.model.kernels.use_quick_dropout': ( 'model/kernels.html#use_quick_dropout',

@@ -17,6 +17,7 @@ import torch
 from torch import Tensor, nn
 
 from ..errors import InputError, notice
+from ..model.kernels import cpu_capabilities
 
 # %% ../../nbs/engine/01_precision.ipynb #8a3266cc
 @cache
@@ -69,9 +70,8 @@ def pick_device(name: str = "auto") -> torch.device:
 
 # %% ../../nbs/engine/01_precision.ipynb #5807aad6
 def cpu_has_bf16() -> bool:
-    "Whether this processor multiplies bfloat16 itself. An older PyTorch cannot tell."
-    known = hasattr(torch.cpu, "get_capabilities")
-    return known and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+    "Whether this processor multiplies bfloat16 itself."
+    return bool(cpu_capabilities().get("avx512_bf16"))
 
 
 def pick_precision(device: torch.device, name: str = "auto", width: int = 0) -> torch.dtype:

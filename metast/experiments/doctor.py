@@ -174,7 +174,7 @@ def _run_seconds(settings: Settings, folder: Path) -> float:
         own = replace(settings, encoder=_random_encoder(folder, *_SHAPES[name]))
         run = start_run(data.shots, data.pool[:160], own, build=ALL_METHODS["metast_plus"].build)
         ratio = _SHAPES[names[0]][2] / _SHAPES[name][2]
-        steps = (adviser_settings(own, ratio) if n else own).teacher_steps
+        steps = adviser_settings(own, ratio).teacher_steps
         total += steps * _step_seconds(run, supervised_objective(run))
         started = _now(run.network.device)
         log_probs(run.network, run.pool)

@@ -84,11 +84,11 @@ def hardware(device: str) -> str:
     "What a run on `device` computes with."
     import torch
 
+    from metast.model.kernels import cpu_capabilities
+
     if device != "cpu":
         return "Apple GPU" if device == "mps" else torch.cuda.get_device_name(device)
-    known = hasattr(torch.cpu, "get_capabilities")  # only in recent versions
-    name = torch.cpu.get_capabilities().get("cpu_name") if known else None
-    name = name or platform.processor() or platform.machine()
+    name = cpu_capabilities().get("cpu_name") or platform.processor() or platform.machine()
     return f"{name} ({torch.backends.cpu.get_cpu_capability()}), threads: {torch.get_num_threads()}"
 
 # %% ../../nbs/experiments/00_runner.ipynb #6e9526af

@@ -8,6 +8,7 @@ __all__ = ['fit', 'demo']
 # %% ../../nbs/train/08_fit.ipynb #e4c58c4b
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
@@ -20,7 +21,6 @@ if TYPE_CHECKING:  # these import torch, which a mistake in the input should not
     from metast.inference.tagger import Tagger
     from metast.method.algorithm import Method
     from metast.method.self_training import TokenWeights
-from dataclasses import replace
 
 # %% ../../nbs/train/08_fit.ipynb #6d7eaf3d
 def fit(
