@@ -311,6 +311,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '', 'doc_host': '', 'git_url
                                      'metast.data.example.Span.__str__': ('data/example.html#span.__str__', 'metast/data/example.py'),
                                      'metast.data.example._as_span': ('data/example.html#_as_span', 'metast/data/example.py'),
                                      'metast.data.example._highlight': ('data/example.html#_highlight', 'metast/data/example.py'),
+                                     'metast.data.example.in_order': ('data/example.html#in_order', 'metast/data/example.py'),
+                                     'metast.data.example.outermost': ('data/example.html#outermost', 'metast/data/example.py'),
                                      'metast.data.example.place': ('data/example.html#place', 'metast/data/example.py'),
                                      'metast.data.example.trimmed': ('data/example.html#trimmed', 'metast/data/example.py')},
             'metast.data.files.archive': { 'metast.data.files.archive.Archive': ( 'data/files/archive.html#archive',
