@@ -43,6 +43,7 @@ website:
           - method/09_default.ipynb
           - knowledge/10_trust.ipynb
           - method/11_lists.ipynb
+          - method/14_nesting.ipynb
           - method/13_distilling.ipynb
           - method/12_differences.ipynb
       - section: Baselines

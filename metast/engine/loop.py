@@ -248,5 +248,5 @@ def run_stages(run: Run, planned: Sequence[tuple[str, Work]], done: int = 0) -> 
             meter.stage = n
             meter.done = run.journal.track("work", lambda: meter.done) or 0
             work(run, f"{name} (stage {n + 1} of {len(planned)})")
-        meter.add(math.inf)
+        meter.end_stage()
         yield name

@@ -6,6 +6,7 @@
 __all__ = ['matrix_size', 'Planned', 'Meter']
 
 # %% ../../nbs/engine/11_progress.ipynb #ce42f018
+import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -28,7 +29,7 @@ class Planned:
 
     name: str
     training: float  # of the run's own network
-    other: float = 0  # labelling, and any advisers
+    other: float = 0  # labelling, any advisers, and any repeats of the training
 
     @property
     def work(self) -> float:
@@ -64,6 +65,16 @@ class Meter:
     def read(self, network: nn.Module, texts: int) -> None:
         "`network` has labelled so many `texts`."
         self.add(texts * self.a_text * self._ratio(network))
+
+    def end_stage(self) -> None:
+        "Go to the end of the present stage. Work that it did not need says nothing of the speed."
+        if not self.plan:
+            return
+        spared = self.plan[self.stage].work - self.done
+        if self.origin:
+            began, before = self.origin
+            self.origin = began, before + spared / sum(x.work for x in self.plan) / self.runs
+        self.add(math.inf)
 
     def add(self, work: float) -> None:
         "Count `work`, and show where the run stands."

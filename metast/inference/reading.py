@@ -13,8 +13,10 @@ from statistics import median
 
 from ..data.example import Example, trimmed
 from ..data.tags import Bounds, split_words
+from .nesting import learn_nesting
 from .record import Reading
 from .sentences import STOPS, ends_abbreviation, lines, sentences
+from .word_cuts import learn_cuts
 from ..knowledge.terms import find_links
 
 # %% ../../nbs/inference/23_reading.ipynb #c8369b3a
@@ -111,12 +113,17 @@ def reading_of(shots: Sequence[Example], weak: Sequence[Example], named_only: bo
     labeled = [*shots, *weak]
     span_marks = _span_marks(labeled)
     final_marks = (_final_marks(shots) if shots else ".?") + "".join(span_marks.values())
-    return {
+    reading: Reading = {
         "unit": _unit(shots) if shots else "sentence",
         "final_marks": "".join(sorted(set(final_marks))),
         "span_marks": span_marks,
         "skipped": [] if named_only else sorted(set(KINDS) - _labeled_kinds(labeled)),
     }
+    if cuts := learn_cuts(shots):
+        reading["word_cuts"] = cuts
+    if nesting := learn_nesting(shots):
+        reading["nesting"] = nesting
+    return reading
 
 
 def either(first: Reading, second: Reading) -> Reading:
@@ -124,15 +131,27 @@ def either(first: Reading, second: Reading) -> Reading:
     span_marks = None
     if (a := first["span_marks"]) is not None and (b := second["span_marks"]) is not None:
         span_marks = {t: "".join(sorted({*a.get(t, ""), *b.get(t, "")})) for t in a | b}
-    return {
+    reading: Reading = {
         "unit": max(first["unit"], second["unit"], key=list(CUTS).index),
         "final_marks": "".join(sorted({*first["final_marks"], *second["final_marks"]})),
         "span_marks": span_marks,
         "skipped": [kind for kind in first["skipped"] if kind in second["skipped"]],
     }
+    if cuts := sorted({*first.get("word_cuts", []), *second.get("word_cuts", [])}):
+        reading["word_cuts"] = cuts
+    if nested := [own["nesting"] for own in (first, second) if "nesting" in own]:
+        depth = max(nesting["depth"] for nesting in nested)
+        context = max(nesting["context"] for nesting in nested)
+        reading["nesting"] = {"depth": depth, "context": context}
+    return reading
 
 
 def is_reading(value: Reading) -> bool:
     "Whether a stored `value` has the right shape."
     texts = [value["final_marks"], *dict(value["span_marks"] or {}).values(), *value["skipped"]]
+    texts += value.get("word_cuts", [])
+    if "nesting" in value:
+        sizes = value["nesting"]["depth"], value["nesting"]["context"]
+        if not all(isinstance(size, int) and size >= 0 for size in sizes):
+            return False
     return value["unit"] in CUTS and all(isinstance(text, str) for text in texts)

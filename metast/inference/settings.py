@@ -12,10 +12,11 @@ import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from numbers import Integral, Real
 from typing import Any, get_type_hints
 
-from ..data.language import Writing
+from ..data.language import Writing, writing
 from ..errors import InputError, check_name
 
 # %% ../../nbs/inference/03_settings.ipynb #cc2067b2
@@ -255,8 +256,13 @@ class Request:
     types: int = 0  # that the shots mark
     terms: bool = False  # whether there is a term list
     weak: bool = False  # or weak labels
-    writing: Writing = "cased English"
+    documents: bool = False  # whether the labelled texts are longer than a line
+    sample: Sequence[str] = ()  # of the texts, labelled or not
     gpu_memory: float = math.inf  # in bytes; no limit on a processor
+
+    @cached_property
+    def writing(self) -> Writing:
+        return writing(self.sample) if self.sample else "cased English"
 
     @property
     def growth(self) -> float:

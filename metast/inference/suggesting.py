@@ -23,6 +23,7 @@ from .passages import is_long, passages
 from .record import Reading
 from .scorer import LogProbs, Scorer, window_scores
 from .units import units
+from .word_cuts import with_cuts
 
 # %% ../../nbs/inference/09_suggesting.ipynb #008e2a74
 @dataclass(frozen=True)
@@ -105,14 +106,17 @@ def _read(
     network: Scorer, reading: Reading, examples: Sequence[Example]
 ) -> Iterator[tuple[list[Bounds], list[LogProbs]]]:
     "The words of each text and the scores of its windows, read in the units that tagging reads."
-    cut = [units(example.text, reading) for example in examples]
-    encoded = network.encode([Example(text) for own in cut for _, text in own], tagged=False)
+    rules = reading.get("word_cuts", [])
+    every = (units(example.text, reading) for example in examples)
+    cut = [[(start, with_cuts(text, rules)) for start, text in own] for own in every]
+    encoded = network.encode([Example(x.text) for own in cut for _, x in own], tagged=False)
     scores, each = window_scores(network, encoded), iter(encoded)
     for own in cut:
         words: list[Bounds] = []
         windows: list[LogProbs] = []
-        for (start, _), unit in zip(own, islice(each, len(own)), strict=True):
-            words += [(start + i, start + j) for i, j in unit.words]
+        for (start, excerpt), unit in zip(own, islice(each, len(own)), strict=True):
+            places = filter(None, (excerpt.to_source(*word) for word in unit.words))
+            words += [(start + i, start + j) for i, j in places]
             windows += islice(scores, len(unit.windows))
         yield words, windows
 

@@ -21,7 +21,7 @@ import torch
 
 from ..data.example import Example
 from ..data.partial import UNMARKED
-from ..engine.pool import spread
+from ..data.sampling import spread
 from ..errors import InputError, notice
 from ..inference.tagger import Tagger
 from .recipe import Job, Outcome, Refusal

@@ -19,9 +19,10 @@ import numpy as np
 from ..cvt.network import load_tagger_network
 from ..cvt.training import train_labeled
 from ..data.example import Example
+from ..data.sampling import spread
 from ..data.tags import from_tokens, tag_runs
 from ..engine.loop import Work
-from ..engine.pool import Member, ask_each, pool_scores, spread
+from ..engine.pool import Member, ask_each, pool_scores
 from ..engine.run import Build, Log, Run, load_network
 from ..inference.decoding import viterbi
 from ..inference.scorer import LogProbs, log_probs
@@ -32,7 +33,7 @@ from ..knowledge.voters import AnyVoter, Voter, as_voter, ask
 from .lists import apply_lists
 from .teacher import train_teacher
 from ..model.network import Network
-from ..model.primer import DISTIL, E5, LARGE
+from ..model.primer import DISTIL, E5, ENGLISH, LARGE, MULTI
 
 # %% ../../nbs/method/06_committee.ipynb #a4d6e2c3
 _FLOOR = -87.0  # log 1e-38
@@ -169,7 +170,12 @@ class Pace(NamedTuple):
     lr: float
 
 
-PACES = {E5: Pace(140, 2e-4), DISTIL: Pace(100, 1e-4), LARGE: Pace(140, 4e-5)}
+PACES = {
+    E5: Pace(140, 2e-4),
+    DISTIL: Pace(100, 1e-4),
+    LARGE: Pace(140, 4e-5),
+    MULTI: Pace(140, 2e-4),
+}
 
 
 def adviser_settings(settings: Settings, encoder: str, primer: str, ratio: float) -> Settings:
@@ -228,7 +234,7 @@ def bilstm_voter(run: Run, weight: float) -> Voter:
 
     def train(shots: list[Example]) -> Run:
         settings = run.settings
-        if settings.primer and settings.encoder in PACES:  # E5's vectors are the quickest
+        if settings.primer and settings.encoder in ENGLISH:  # E5's vectors are the quickest
             settings = adviser_settings(settings, E5, settings.primer, ratio=1)
         steps = round(BILSTM_STEPS * settings.teacher_steps)
         settings = override(settings, {**BILSTM_SETTINGS, "teacher_steps": steps})

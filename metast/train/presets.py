@@ -15,7 +15,7 @@ from math import ceil, inf
 from typing import TYPE_CHECKING
 
 from ..data.example import Example
-from ..data.language import writing
+from ..data.sampling import spread
 from ..data.tags import split_words
 from ..errors import InputError, check_name
 from ..inference.settings import SCALED_PRESETS, Request, Settings, by_preset, override
@@ -65,13 +65,9 @@ MOST_GROWTH = 1.5
 MOST_PASSES = 4
 
 
-def _sample(examples: Sequence[Example], count: int) -> Sequence[Example]:
-    return examples[:: len(examples) // count + 1]
-
-
 def _size(examples: Sequence[Example], max_length: int) -> tuple[float, float]:
     "About how many windows `examples` make, and how many words each of those holds."
-    sample = _sample(examples, SIZE_SAMPLE)
+    sample = spread(examples, SIZE_SAMPLE)
     words = [len(split_words(example.text)) for example in sample]
     windows = max(sum(ceil(PIECES_A_WORD * count / max_length) for count in words), 1)
     return windows * len(examples) / max(len(sample), 1), max(sum(words) / windows, 1)
@@ -99,6 +95,16 @@ def scaled(
         meta_batch=_batch(settings.meta_batch, shot_words),
         student_batch=student_batch,
         student_steps=student_steps,
+    )
+
+
+def _with_room(settings: Settings, share: float) -> Settings:
+    "`settings` for shots that are joined by a `share` as many short texts."
+    return replace(
+        settings,
+        teacher_batch=round(settings.teacher_batch * (1 + share)),
+        gold_batch=round(settings.gold_batch * (1 + share)),
+        meta_batch=round(settings.meta_batch * (1 + share)),
     )
 
 # %% ../../nbs/train/01_presets.ipynb #41603cce
@@ -135,6 +141,8 @@ def resolve(
     *,
     terms: bool = False,  # whether the run has a term list
     weak: bool = False,  # or weak labels
+    documents: bool = False,  # whether the shots are passages of those
+    second_readings: int = 0,  # of nested entities, which join the shots
 ) -> tuple[str, Settings]:
     "The preset that `preset` stands for, and its settings for `method` with the user's changes."
     from metast.method.algorithm import SUPERVISED  # these import torch
@@ -151,17 +159,20 @@ def resolve(
     settings = BASELINE_PRESETS[preset]
     for table in method.settings, method.budget:
         settings = override(settings, {**table.get("all", {}), **table.get(preset, {})})
-    request = Request(preset, changes, terms=terms, weak=weak, gpu_memory=_gpu_memory(changes))
+    request = Request(preset, changes, terms=terms, weak=weak, documents=documents)
+    if preset == "gpu":
+        request = replace(request, gpu_memory=_gpu_memory(changes))
     if data:
         windows, words = _size(data[0], settings.max_length)
         types = {span.label for shot in data[0] for span in shot.spans or []}
         request = replace(request, labeled_words=windows * words, types=len(types))
-        sample = [example.text for part in data for example in _sample(part, WRITING_SAMPLE)]
-        request = replace(request, writing=writing(sample))
+        sample = [example.text for part in data for example in spread(part, WRITING_SAMPLE)]
+        request = replace(request, sample=sample)
     if method.adapt:
         settings = method.adapt(settings, request)
     if data and preset in SCALED_PRESETS and not method.fixed_budget:
         settings = scaled(settings, request.growth, words, data[1])
+        settings = _with_room(settings, second_readings / max(len(data[0]), 1))
     return preset, override(settings, changes)
 
 

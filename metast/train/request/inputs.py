@@ -21,7 +21,7 @@ from metast.data.annotated import (
     only_annotated,
 )
 from ...data.checking import conflicting_texts, shared_texts
-from ...data.example import Example, Span
+from ...data.example import Example, Span, outermost
 from ...data.files.archive import spool
 from ...data.files.reading import as_examples
 from ...data.files.source import Readable, ReadOptions, shown
@@ -32,7 +32,7 @@ from ...errors import InputError, cannot_load, notice
 from ...inference.reading import either, reading_of
 from ...inference.record import InputHashes, Reading, Record
 from ...inference.text_filter import TextFilter
-from ...inference.units import pool_in_units
+from ...inference.units import pool_in_units, shots_as_read
 from ...knowledge.term_files import TermLists, read_terms
 from ...knowledge.terms import Fingerprint, Terms
 from ...knowledge.type_names import TypeList, in_words, read_types, respelled
@@ -77,6 +77,11 @@ class Inputs:
         weak = [example for source in self.weak for example in source.examples]
         own = reading_of(self.labeled, weak, named_only=bool(set(self.types) - marked))
         return either(own, self.earlier.record["reading"]) if self.earlier else own
+
+    @cached_property
+    def shots(self) -> list[Example]:
+        "The labelled texts, as the network reads them."
+        return shots_as_read(self.labeled, self.reading)
 
     @cached_property
     def pool(self) -> Sequence[Example]:
@@ -162,13 +167,17 @@ def _with_listed(shot: Example, terms: Terms, types: Sequence[str]) -> Example:
     return filled(shot, (Span(*x[:3]) for x in terms.find(shot.text) if x.label in types))
 
 # %% ../../../nbs/train/request/00_inputs.ipynb #e1f33057
-def _warn_about(shots: list[Example], test: list[Example], types: set[str]) -> None:
+def _warn_about(inputs: Inputs, types: set[str]) -> None:
     "Say what in the labelled and the test texts may mislead."
-    if inexact := [span for e in shots for span in off_boundary(e)]:
+    shots, test = inputs.labeled, inputs.test or []
+    if inexact := [span for e in inputs.shots for span in off_boundary(e)]:
         notice(
-            f"Spans that start or end inside a word or on a space: {len(inexact)}, such as "
-            f"{inexact[0]}. Training uses the whole words they touch."
+            f"Spans with an edge on a space, or at a rare place inside a word: {len(inexact)}, "
+            f"such as {inexact[0].label} {shown(inexact[0].text)}. Training uses whole words there."
         )
+    inner = sum(len(e.spans or []) - len(outermost(e.spans or [])) for e in shots)
+    if inner and "nesting" not in inputs.reading:
+        notice(f"Spans that overlap a longer one: {inner}, too few to learn. Training skips them.")
     alike = groupby(shots, lambda e: e.meta.get(UNMARKED))  # files that mark other types agree
     if twice := [text for _, part in alike for text in conflicting_texts([*part])]:
         found = f"Texts labelled more than once, in different ways: {len(twice)}"
@@ -224,5 +233,6 @@ def gather(
     if not (shots or pool):
         raise InputError("With no labelled text, give raw text to learn from with --unlabeled.")
     held_out = None if test is None else gold_examples(test, options)
-    _warn_about(shots, held_out or [], {*marked, *described})
-    return Inputs(shots, pool, held_out, described, listed or None, sources, earlier, only_listed)
+    inputs = Inputs(shots, pool, held_out, described, listed or None, sources, earlier, only_listed)
+    _warn_about(inputs, {*marked, *described})
+    return inputs

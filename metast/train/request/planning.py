@@ -27,6 +27,7 @@ from ...inference.record import InputHashes, Record
 from ...inference.settings import Settings
 from ...knowledge.voters import AnyVoter, Voter, as_voter
 from ...method.algorithm import Method
+from ...method.nesting import inner_shots
 from ...method.self_training import StudentStep, TokenWeights
 from ..methods import ALL_METHODS, choose_method, function_name, title
 from ..presets import resolve
@@ -178,9 +179,18 @@ def plan(
         encoder = inputs.earlier.record["settings"]["encoder"]
 
     def settle(data: Inputs) -> tuple[str, Settings]:
-        texts = data.labeled, data.pool
-        known = {"terms": bool(data.terms), "weak": bool(data.weak)}
-        return resolve(preset, chosen, encoder, changes, texts, **known)
+        nesting = data.reading.get("nesting")
+        return resolve(
+            preset,
+            chosen,
+            encoder,
+            changes,
+            (data.shots, data.pool),
+            terms=bool(data.terms),
+            weak=bool(data.weak),
+            documents=data.reading["unit"] == "document",
+            second_readings=len(inner_shots(data.shots, nesting)) if nesting else 0,
+        )
 
     job = new_job(inputs, chosen, seed, changes, settle)
     if not inputs.labeled and not (chosen.reads_names and job.settings.primer):

@@ -17,8 +17,8 @@ from torch.nn.functional import normalize
 from ...data.corpora import draw_shots
 from ...data.example import Example
 from ...data.partial import UNKNOWN, UNMARKED, filled
+from ...data.sampling import spread
 from ...data.tags import from_tokens
-from ...engine.pool import spread
 from ...engine.run import Run, load_network, snapshot
 from ...inference.scorer import LogProbs, text_log_probs
 from ...inference.settings import Settings

@@ -80,7 +80,8 @@ def _plan_work(job: Job, run: Run, voters: Sequence[VoterWork]) -> None:
             other = labeling + voting if name == "student 1" else labeling
             plan.append(Planned(name, steps * student_step / teacher_step, other))
         else:
-            plan.append(Planned(name, steps if run.shots else 1))
+            repeats = settings.teacher_repeats if name == "teacher 1" and run.shots else 0
+            plan.append(Planned(name, steps if run.shots else 1, other=repeats * steps))
     meter.plan = plan
 
 # %% ../../../nbs/train/runs/00_running.ipynb #f408a168

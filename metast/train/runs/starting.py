@@ -11,21 +11,26 @@ from dataclasses import replace
 from functools import partial
 from itertools import chain
 
+from ...data.example import Example
 from ...data.files.source import shown
+from ...data.language import writing
+from ...data.sampling import spread
 from ...engine.checkpoints import Journal
 from ...engine.run import Run, start_run
+from ...inference.record import Nesting
 from ...inference.settings import MULTILINGUAL
 from ...inference.tagger import Tagger
-from ...inference.units import unit_examples
+from ...inference.units import shots_as_read, unit_examples
 from ...inference.windows import all_windows
 from ...knowledge.sources import favouring, label_sources
 from ...knowledge.type_names import in_words
 from ...knowledge.voters import Voter
 from ...knowledge.weak import Weak
+from ...method.nesting import inner_shots, reading_windows, with_readings
+from ...model.primer import ENGLISH
 from ..presets import resolve
 from ..request.planning import Job
 from .continuing import OldVoter, old_network, with_old_head, with_old_types
-from .monitoring import looks_english
 
 # %% ../../../nbs/train/runs/06_starting.ipynb #36ed684d
 def _weak(job: Job) -> Iterator[Weak]:
@@ -35,6 +40,21 @@ def _weak(job: Job) -> Iterator[Weak]:
             parts = (unit_examples(example, job.inputs.reading) for example in source.examples)
             source = replace(source, examples=[*chain.from_iterable(parts)])
         yield source
+
+
+def _as_read(job: Job, shots: list[Example]) -> list[Example]:
+    return shots_as_read(shots, job.inputs.reading) if job.record.get("cuts_pool") else shots
+
+
+def _nested(run: Run, shots: list[Example], nesting: Nesting) -> Run:
+    "`run` with the second readings of `shots`, and later of its raw texts."
+    inner = reading_windows(run.network, inner_shots(shots, nesting), tagged=True)
+    return replace(
+        run,
+        shots=run.shots + inner,
+        own_shots=run.own_shots or run.shots,
+        add_to_round=partial(with_readings, nesting),
+    )
 
 
 def start_tagger(job: Job, journal: Journal) -> Run:
@@ -48,11 +68,12 @@ def start_tagger(job: Job, journal: Journal) -> Run:
     types = dict.fromkeys(inputs.only_listed, "") | inputs.types
 
     if inputs.earlier is None:
-        run = start_run(inputs.labeled, pool, settings, seed, job.method.build, journal, types)
+        shots = _as_read(job, inputs.labeled)
+        run = start_run(shots, pool, settings, seed, job.method.build, journal, types)
     else:
         folder = inputs.earlier.folder
         old = Tagger.load(folder, device=settings.device, precision=settings.precision)
-        shots = with_old_types(old, inputs.labeled, job.pool)
+        shots = _as_read(job, with_old_types(old, inputs.labeled, job.pool))
         earlier = OldVoter(old, inputs.labeled)
         types = dict.fromkeys(old.labels, "") | types
         build = partial(old_network, inputs.earlier)
@@ -60,12 +81,14 @@ def start_tagger(job: Job, journal: Journal) -> Run:
         run = replace(
             with_old_head(run, old),
             earlier=Voter(earlier.vote, earlier.weight, title=earlier.title),
-            own_shots=all_windows(run.network.encode(inputs.labeled, tagged=True)),
+            own_shots=all_windows(run.network.encode(_as_read(job, inputs.labeled), tagged=True)),
         )
+    if nesting := inputs.reading.get("nesting"):
+        run = _nested(run, shots, nesting)
     return replace(run, voters=job.voters, sources=sources)
 
 # %% ../../../nbs/train/runs/06_starting.ipynb #fbaab34c
-LANGUAGE_SAMPLE = 2000  # windows of the pool
+LANGUAGE_SAMPLE = 300  # windows
 
 
 def _pool_notes(job: Job) -> Iterator[str]:
@@ -80,15 +103,19 @@ def _pool_notes(job: Job) -> Iterator[str]:
 def _encoder_notes(job: Job, run: Run) -> Iterator[str]:
     settings = job.settings
     preset, usual = resolve(job.record["preset"], job.method, None, {})
-    multilingual = settings.encoder in MULTILINGUAL.values()
-    if multilingual and not (job.record["encoder_named"] or job.inputs.earlier):
-        yield f"The text is not in the Latin script, so the encoder is {settings.encoder}."
+    chosen = not (job.record["encoder_named"] or job.inputs.earlier)
+    if chosen and settings.encoder in MULTILINGUAL.values():
+        advisers = f", advised by {' and '.join(settings.adviser_names)}"
+        helped = advisers if settings.advisers and job.pool else ""
+        yield f"The text is not English, so the encoder is {settings.encoder}{helped}."
         return
-    if settings.encoder in (usual.encoder, *usual.adviser_names) or not job.record["encoder_named"]:
-        if preset in MULTILINGUAL and not looks_english(run.shots + run.pool[:LANGUAGE_SAMPLE]):
+    if preset in MULTILINGUAL and settings.encoder in (*ENGLISH, usual.encoder):
+        windows = spread(run.shots + run.pool, LANGUAGE_SAMPLE)
+        if "English" not in writing([" ".join(window.words) for window in windows]):
             found = f"The text does not look English, which {settings.encoder} was trained on."
-            advice = f"On held-out texts, compare --encoder {MULTILINGUAL[preset]}."
-            yield f"{found} {advice}"
+            yield f"{found} On held-out texts, compare --encoder {MULTILINGUAL[preset]}."
+        return
+    if chosen or settings.encoder == usual.encoder:
         return
     if usual.primer and not settings.primer and "primer" not in job.record["changed"]:
         yield f"No bundled primer is for {settings.encoder}. `metast prime` makes one."
