@@ -56,7 +56,9 @@ _LABELS = "Names for integer tags: a file, or O,B-X,I-X. Or Label Studio's confi
 Labels = Annotated[str | None, option(_LABELS)]
 Offsets = Annotated[str | None, option(f"What offsets count: {', '.join(OFFSET_CHOICES)}.")]
 Annotator = Annotated[str | None, option("Use this annotator's labels only.")]
-Overlap = Annotated[str | None, option("Of overlapping spans, keep: longest, shortest or first.")]
+Overlap = Annotated[
+    str | None, option("Overlapping spans: keep (all), or only the longest, shortest or first.")
+]
 TextColumn = Annotated[str | None, option("The column or field that holds the text.")]
 
 

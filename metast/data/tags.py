@@ -12,7 +12,7 @@ import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Sequence
 
-from .example import Example, Span
+from .example import Example, Span, outermost
 from .files.source import bundled
 
 # %% ../../nbs/data/01_tags.ipynb #f7ef56e6
@@ -41,9 +41,9 @@ def tag_names(types: Iterable[str]) -> list[str]:
 
 
 def spans_to_tags(words: Sequence[Bounds], spans: Iterable[Span]) -> list[str]:
-    "One IOB2 tag a word. A span takes every word it touches that no earlier span has taken."
+    "One IOB2 tag a word. Each outermost span takes the words it touches that are still free."
     tags = ["O"] * len(words)
-    for span in spans:
+    for span in outermost(spans):
         first = bisect_right(words, span.start, key=lambda word: word[1])
         stop = bisect_left(words, span.end, key=lambda word: word[0])
         for n, i in enumerate(i for i in range(first, stop) if tags[i] == "O"):

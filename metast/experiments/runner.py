@@ -222,6 +222,8 @@ def _train(planned: _Planned, stages: bool, models: Path | None) -> Row:
         "versions": tagger.record["versions"],
         "hardware": hardware(str(device)),
     }
+    if scores.inner_recall is not None:
+        row["inner_recall"] = round(scores.inner_recall, 2)
     if "expected_f1" in tagger.record:
         line = tagger.record["calibration"]
         on_dev = tagger.evaluate(planned.dev).pairs

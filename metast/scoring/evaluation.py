@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 
-from ..data.example import Example, Span
+from ..data.example import Example, Span, inner, trimmed
 from ..data.tags import spans_to_tags, split_words, token_bounds
 from ..errors import printable
 from .mistakes import Confusion, Mistake, confusions, error_rows
@@ -59,6 +59,15 @@ class Evaluation(Scores):
         return overlap_score([truth for truth, _ in self.pairs], [guess for _, guess in self.pairs])
 
     @cached_property
+    def inner_recall(self) -> float | None:
+        "Recall of the gold spans that are not outermost, if there are any."
+        found: list[bool] = []
+        for truth, guess in self.pairs:
+            guessed = {trimmed(span) for span in guess.spans or []}
+            found += [trimmed(span) in guessed for span in inner(truth.spans or [])]
+        return 100 * sum(found) / len(found) if found else None
+
+    @cached_property
     def seqeval(self) -> dict[str, float]:
         return seqeval_f1([truth for truth, _ in self.pairs], [guess for _, guess in self.pairs])
 
@@ -80,6 +89,7 @@ class Evaluation(Scores):
     def to_dict(self) -> dict[str, object]:
         seqeval = {f"seqeval_{mode}_f1": f1 for mode, f1 in self.seqeval.items()}
         more = {
+            "inner_recall": self.inner_recall,
             "partial": self.partial.to_dict(),
             "curve": [{"min_score": cut, **c.to_dict()} for cut, c in self.curve().items()],
             "confusions": [asdict(c) for c in self.confusions[:_CONFUSIONS_SHOWN]],
@@ -102,6 +112,8 @@ class Evaluation(Scores):
 
     def __str__(self) -> str:
         lines = [*self._score_lines(), ""]
+        if self.inner_recall is not None:
+            lines.append(f"Recall of inner spans: {self.inner_recall:.2f}")
         lines += [f"seqeval {mode} F1: {f1:.2f}" for mode, f1 in self.seqeval.items()]
         lines += self._curve_lines()
         if self.confusions:

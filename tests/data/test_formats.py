@@ -71,10 +71,6 @@ def test_each_form_can_be_scored_and_tagged(cli, model, name):
         ("no_entities.conll", ["no entity", "unlabelled file"]),
         ("uneven", ["line 2", "seq.in has 3 words", "seq.out has 2 tags"]),
         ("past_end.jsonl", ["line 2", "STOP span 3-15", "9 characters", "edited"]),
-        (
-            "overlap.jsonl",
-            ["line 2", "'Quenby Express' (4-18) overlaps STOP 'Quenby'", "--overlap"],
-        ),
         ("cut_off.jsonl", ["line 2", "cut off", "Export it again"]),
         ("no_names.jsonl", ["line 1", "integer", "--labels"]),
     ],

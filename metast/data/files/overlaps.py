@@ -20,23 +20,12 @@ OVERLAP_RULES: dict[str, Callable[[Span], tuple[int, int]]] = {
 }
 
 
-def _refusing_overlaps(source: Source, spans: list[Span]) -> list[Span]:
-    kept: list[Span] = []
-    for span in sorted(spans, key=OVERLAP_RULES["first"]):
-        if kept and span.start < kept[-1].end:
-            advice = f"Remove one, or choose with --overlap ({', '.join(OVERLAP_RULES)})."
-            source.problem(f"{kept[-1]} overlaps {span}. {advice}")
-        else:
-            kept.append(span)
-    return kept
-
-
 def without_overlaps(source: Source, spans: list[Span]) -> list[Span]:
     "`spans`, less duplicates and those that lose under the `overlap` option."
     distinct = list(dict.fromkeys(spans))
     source.count("duplicate spans dropped", len(spans) - len(distinct))
-    if not (rule := source.options.get("overlap")):
-        return _refusing_overlaps(source, distinct)
+    if (rule := source.options.get("overlap") or "keep") == "keep":
+        return distinct
     kept: list[Span] = []
     for span in sorted(distinct, key=OVERLAP_RULES[rule]):
         before = bisect_left(kept, span.end, key=lambda other: other.start)

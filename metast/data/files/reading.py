@@ -105,7 +105,7 @@ def check_options(source: Source) -> None:
     choices: dict[str, Iterable[str]] = {
         "format": formats,
         "offsets": OFFSET_CHOICES,
-        "overlap": OVERLAP_RULES,
+        "overlap": ["keep", *OVERLAP_RULES],
         "bad_spans": ["refuse", "skip"],
     }
     for option, known in choices.items():
