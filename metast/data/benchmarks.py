@@ -13,7 +13,14 @@ from dataclasses import dataclass, replace
 from itertools import groupby
 from pathlib import Path
 
-from .corpora import Split, draw_shots, pool_without, read_snips
+from metast.data.corpora import (
+    Split,
+    draw_shots,
+    meddocan,
+    pool_without,
+    read_documents,
+    read_snips,
+)
 from .example import Example, outermost
 from .files.reading import read
 from .files.source import bundled
@@ -163,13 +170,12 @@ FLAT = "_flat"  # after a name: train on the outermost spans, and still score al
 def _documents(folder: Path) -> Split | None:
     "The corpus of whole documents in `folder`, if it holds one."
     source = folder.with_name(folder.name.removesuffix(FLAT))
-    paths = [source / f"{part}.jsonl.gz" for part in ("labeled", "pool", "dev", "test")]
-    if not paths[0].exists():
+    if not (source / "labeled.jsonl.gz").exists():
         return None
-    shots, pool, dev, test = (read(path) for path in paths)
-    if source != folder:
-        shots = [replace(shot, spans=outermost(shot.spans or [])) for shot in shots]
-    return Split(shots, pool, dev, test)
+    data = read_documents(source)
+    if source == folder:
+        return data
+    return replace(data, shots=[replace(e, spans=outermost(e.spans or [])) for e in data.shots])
 
 
 @dataclass(frozen=True)
@@ -191,7 +197,10 @@ class Benchmark:
             raise InputError(
                 "--shots takes zero or more; --total needs a number above zero and a --draw."
             )
-        if data_dir and (documents := _documents(Path(data_dir, self.corpus).expanduser())):
+        documents = _documents(Path(data_dir, self.corpus).expanduser()) if data_dir else None
+        if self.corpus == "meddocan":
+            documents = documents or meddocan()
+        if documents:
             if self != Benchmark(self.corpus):
                 raise InputError(f"{self.corpus} has its own labelled texts. Leave out --shots.")
             return documents

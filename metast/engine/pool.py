@@ -151,7 +151,7 @@ def pseudo_labeled_batches(run: Run, label: Labeler) -> list[list[PseudoLabeled]
     pool, drawn = draw_pool(run, run.settings.student_steps)
     if run.add_to_round:
         pool, drawn = run.add_to_round(run, pool, drawn)
-    needed = np.unique(drawn)
+    needed = np.unique(np.concatenate(drawn))
     windows = [pool[m] for m in needed]
 
     def labels() -> list[Tensor | None]:

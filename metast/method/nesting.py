@@ -4,11 +4,11 @@
 
 # %% auto #0
 __all__ = ['MOST_EMPTY', 'MOST_COPIES', 'LONGEST_MENTION', 'READ_AGAIN', 'second_readings', 'with_other_mentions', 'inner_shots',
-           'reading_windows', 'with_readings']
+           'reading_windows', 'readings_of', 'with_readings']
 
 # %% ../../nbs/method/14_nesting.ipynb #bde30080
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from math import ceil
 
@@ -96,6 +96,16 @@ def reading_windows(network: Network, readings: Sequence[Example], tagged: bool)
     return [replace(window, source=("", 0, 0)) for window in windows]
 
 
+def readings_of(
+    words: Sequence[str], path: Iterable[int], tags: Sequence[str], nesting: Nesting
+) -> Iterator[str]:
+    "The second readings of the entities that `path` marks."
+    example = from_tokens([*words], [tags[tag] for tag in path])
+    for span in example.spans or []:
+        if reading := inside(example.text, span.start, span.end, span.label, nesting["context"]):
+            yield reading.text
+
+
 def with_readings(nesting: Nesting, run: Run, pool: list[Window], batches: list[Ids]) -> Drawn:
     "`pool` and the `batches` drawn from it, with second readings added to each."
     drawn = np.unique(batches)
@@ -107,10 +117,7 @@ def with_readings(nesting: Nesting, run: Run, pool: list[Window], batches: list[
     readings = []
     paths = by_window(run.once("outer", outer_tags), windows)  # a resumed run has them
     for window, path in zip(windows, paths, strict=True):
-        example = from_tokens([*window.words], [run.network.tags[tag] for tag in path])
-        for s in example.spans or []:
-            if reading := inside(example.text, s.start, s.end, s.label, nesting["context"]):
-                readings.append(Example(reading.text))
+        readings += map(Example, readings_of(window.words, path, run.network.tags, nesting))
     more = reading_windows(run.network, readings, tagged=False)
     passes = max(sum(map(len, batches)) // len(drawn), 1)  # as many as over the pool
     places = np.concatenate([run.rng.permutation(len(more)) for _ in range(passes)])

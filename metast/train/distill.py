@@ -34,13 +34,14 @@ from ..errors import InputError, notice, progress
 from ..inference.calibration import calibrated, fit_line
 from ..inference.folder import Stage
 from ..inference.onnx import ONNX_FILE, OnnxScorer
-from ..inference.record import Reading, Record
+from ..inference.record import Nesting, Reading, Record
 from ..inference.scorer import Scorer, text_log_probs
 from ..inference.settings import Settings, by_preset, override
 from ..inference.tagger import Tagger
-from ..inference.units import predict_units, units
+from ..inference.units import predict_units, unit_examples
 from ..inference.windows import tokenise_words
 from ..method.distilling import Pieces, SoftLabeled, train_student
+from ..method.nesting import readings_of
 from ..model.kernels import use_quick_dropout
 from ..model.network import Network, loading, new_network
 from ..model.small_student import fold_embedding, small_student
@@ -98,7 +99,7 @@ def _draw(pool: Sequence[Example], reading: Reading, words: int, seed: int) -> d
     "Different units of `pool` with about so many `words` in all, each with its count of them."
     drawn: dict[str, int] = {}
     for m in np.random.default_rng(seed).permutation(len(pool)):
-        for _, unit in units(pool[m].text, reading):
+        for unit in (e.text for e in unit_examples(Example(pool[m].text), reading)):
             bounds = split_words(unit)
             for first in range(0, len(bounds), _LONGEST):
                 own = bounds[first : first + _LONGEST]
@@ -122,7 +123,9 @@ def _words(text: str) -> list[str]:
     return [text[start:end] for start, end in split_words(text)]
 
 
-def _labeled(teacher: Scorer, texts: Sequence[str], journal: Journal) -> list[SoftLabeled]:
+def _labeled(
+    teacher: Scorer, texts: Sequence[str], journal: Journal, name: str
+) -> list[SoftLabeled]:
     "`texts` with the teacher's answers. Reading them counts as half of the run's steps."
 
     def answers(block: Sequence[str]) -> torch.Tensor:
@@ -136,16 +139,32 @@ def _labeled(teacher: Scorer, texts: Sequence[str], journal: Journal) -> list[So
     labeled: list[SoftLabeled] = []
     for first in progress(range(0, len(texts), size), "labelling", "block"):
         block = slice(first, first + size)
-        targets = journal.once(f"answers {first}", partial(answers, texts[block])).numpy()
+        targets = journal.once(f"{name} {first}", partial(answers, texts[block])).numpy()
         parts = np.split(targets, np.cumsum([len(own) for own in words[block]])[:-1])
         labeled += map(SoftLabeled, words[block], parts)
     return labeled
 
 
-def _student(teacher: Scorer, texts: Sequence[str], settings: Settings) -> tuple[Network, Pieces]:
+def _second_readings(
+    teacher: Scorer, outer: Sequence[SoftLabeled], nesting: Nesting, journal: Journal
+) -> list[SoftLabeled]:
+    "The teacher's answers for the insides of its entities in `outer`, layer by layer."
+    found: list[SoftLabeled] = []
+    for depth in range(nesting["depth"]):
+        texts = [r for x in outer for r in readings_of(x.words, x.path, teacher.tags, nesting)]
+        if not texts:
+            break
+        outer = _labeled(teacher, [*dict.fromkeys(texts)], journal, f"inside {depth}")
+        found += outer
+    return found
+
+
+def _student(
+    teacher: Scorer, texts: Sequence[SoftLabeled], settings: Settings
+) -> tuple[Network, Pieces]:
     "The untrained student on its device, and its pieces for each word of `texts`."
     student = new_network(settings.encoder, teacher.tags, settings.max_length, settings.dropout)
-    words = [word for text in texts for word in _words(text)]
+    words = [word for text in texts for word in text.words]
     if settings.encoder == SMALL and teacher.stock:
         student = small_student(student, cast(Network, teacher), words)
     words = [*dict.fromkeys(words)]
@@ -249,11 +268,13 @@ def _train(
     count = _held_out_count([*drawn.values()])
     held_out, texts = [*drawn][:count], [*drawn][count:]
 
+    notice(f"Distilling on {len(texts):,} texts, with {settings.encoder}.")
+    labeled = _labeled(teacher.network, texts, journal, "answers")
+    if nesting := record["reading"].get("nesting"):
+        labeled += _second_readings(teacher.network, labeled, nesting, journal)
+    _check_types(teacher.network.tags, labeled)
     torch.manual_seed(seed)
-    network, pieces = _student(teacher.network, texts, settings)
-    notice(f"Distilling on {len(texts):,} texts, with {settings.encoder} on {network.device}.")
-    labeled = _labeled(teacher.network, texts, journal)
-    _check_types(network.tags, labeled)
+    network, pieces = _student(teacher.network, labeled, settings)
     labeling = journal.once("labelling time", lambda: round(journal.seconds, 2))
     train_student(
         run_on(network, [], [Example(texts[0])], settings, seed, journal), labeled, pieces

@@ -14,12 +14,11 @@ import metast
 from metast import InputError
 from metast.data.corpora import weather
 from metast.data.files.source import bundled
+from metast.data.language import writing
 from metast.data.open_entities import Exercises
-from metast.data.tags import from_tokens
 from metast.engine.checkpoints import read_checkpoint, write_checkpoint
 from metast.engine.run import start_run
 from metast.inference.settings import Settings
-from metast.inference.windows import all_windows
 from metast.method import plus
 from metast.method.names import name_rows, set_head, type_phrases, with_shared_head
 from metast.method.teacher import train_teacher
@@ -27,7 +26,6 @@ from metast.model.network import new_network
 from metast.model.primer import BUNDLED_PRIMERS, E5, PRIMER_FILE, Primer, embed
 from metast.train import prime as priming
 from metast.train.presets import resolve
-from metast.train.runs.monitoring import looks_english
 
 SHOTS, POOL = toy_corpus(24), [e.text for e in toy_corpus(60, seed=1)]
 STEPS = {"teacher_steps": 6, "teacher_batch": 4, "frozen_depth": 0.5, "device": "cpu"}
@@ -286,6 +284,4 @@ def test_names_alone_give_a_plain_model_that_finds_entities_and_suggests(cli, tm
     ],
 )
 def test_other_languages_are_noticed(text, english):
-    network = new_network(resolve("smoke", "metast", None, {})[1].encoder, ["O"], 64, 0)
-    windows = all_windows(network.encode([from_tokens(text.split(), None)] * 10, tagged=False))
-    assert looks_english(windows) == english
+    assert ("English" in writing([text] * 10)) == english
