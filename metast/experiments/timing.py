@@ -24,7 +24,7 @@ import torch
 import transformers
 
 from ..data.corpora import snips
-from ..data.example import Example, Span
+from ..data.example import Example, Span, outermost
 from ..engine.loop import Loss, batch_sampler, can_record, optimise
 from ..engine.pool import pseudo_labeled_batches
 from ..engine.precision import cpu_has_bf16, pick_device
@@ -170,7 +170,7 @@ def _trained_spacy(shots: Sequence[Example]) -> Callable[[Sequence[str]], list[E
     cast(Any, spacy.util).fix_random_seed(0)
     config = init_config(lang="en", pipeline=["ner"], optimize="efficiency", silent=True)
     nlp: Any = spacy.util.load_model_from_config(config, auto_fill=True)
-    entities = ([(s.start, s.end, s.label) for s in e.spans or []] for e in shots)
+    entities = ([(s.start, s.end, s.label) for s in outermost(e.spans or [])] for e in shots)
     pairs = zip(nlp.tokenizer.pipe(e.text for e in shots), entities, strict=True)
     gold = [spacy.training.Example.from_dict(doc, {"entities": found}) for doc, found in pairs]
     optimiser, batch_at = nlp.initialize(lambda: gold), batch_sampler(len(gold), 16, seed=0)

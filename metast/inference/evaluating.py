@@ -43,7 +43,7 @@ def evaluate_file(
             raise InputError("The errors quote your texts. Write them outside the model's folder.")
         gold = gold_examples(paths[1], options)
         tagger = Tagger.load(model, device=device, precision=precision)
-        result = tagger.evaluate(gold, min_score=least, terms=terms)
+        result = tagger.evaluate(gold, min_score=least, terms=terms, overlap=options.get("overlap"))
     elif terms:
         raise InputError("--terms applies to a model. Leave it out with --predictions.")
     else:

@@ -121,7 +121,7 @@ def calibrate_file(
     gold = gold_examples(file, options)
     with locked(model):
         tagger = Tagger.load(model, device=device, precision=precision)
-        before, after = tagger.calibrate(gold)
+        before, after = tagger.calibrate(gold, overlap=options.get("overlap"))
         stored = json.loads((model / "metast.json").read_bytes())
         stored["calibration"] = tagger.record["calibration"]
         with staged(model) as scratch:

@@ -19,6 +19,7 @@ from typing import Self, Unpack, cast
 from ..data.annotated import gold_examples
 from ..data.example import Example
 from ..data.files.opening import open_source
+from ..data.files.overlaps import under_rule
 from ..data.files.reading import is_source, listed_examples, read_source
 from ..data.files.source import Readable, ReadOptions
 from ..errors import InputError, check_name, notice
@@ -163,12 +164,14 @@ class Tagger:
         "Scores on labelled `data`, and a row for each error."
         rules = self._rules(terms, min_score)
         gold = gold_examples(data, options)
-        return evaluation(gold, self.predict(gold, terms=rules), min_score)
+        found = [under_rule(e, options.get("overlap")) for e in self.predict(gold, terms=rules)]
+        return evaluation(gold, found, min_score)
 
     def calibrate(self, data: Readable, **options: Unpack[ReadOptions]) -> tuple[float, float]:
         "Fit the scores to labelled `data` that is new to it. Gives their error before and after."
         gold = new_texts(gold_examples(data, options), self.record, self.labels)
-        found = checked_spans(gold, self._found(gold), self.record)
+        found = [under_rule(e, options.get("overlap")) for e in self._found(gold)]
+        found = checked_spans(gold, found, self.record)
         before = calibration_error(*outcomes(gold, self._finished(found)))
         scores, right = outcomes(gold, found)
         line = fit_line(scores, right)

@@ -261,15 +261,15 @@ def _by_field(texts: Sequence[TextField], result: Sequence[Record]) -> dict[str,
     return regions
 
 
-def _meant(text: TextField, region: Record) -> str | None:
-    "The type of `region`, by its own control if that is still there."
+def _meant(text: TextField, region: Record) -> list[str]:
+    "The types of `region`, by its own control if that is still there."
     if not isinstance(labels := region["value"].get("labels"), list):
         raise InputError(f"a region's labels are {shown(labels)}, not a list.")
-    if not labels:
-        return None
-    label = str(labels[0])
-    known = {name: x.means[label] for name, x in text.controls if label in x.means}
-    return known.get(str(region.get("from_name")), next(iter(known.values()), label))
+    types = []
+    for label in dict.fromkeys(map(str, labels)):
+        known = {name: x.means[label] for name, x in text.controls if label in x.means}
+        types.append(known.get(str(region.get("from_name")), next(iter(known.values()), label)))
+    return [name for name in types if name]
 
 
 def examples(
@@ -279,13 +279,13 @@ def examples(
     allowance = Allowance(len(config) + len(str(data)))
     if not (texts := fields(config, data, types, allowance)):
         raise InputError("its task has no text that a Labels tag is on.")
-    source = Source("Label Studio", None, {"overlap": "longest"})
+    source = Source("Label Studio", None)
     regions = _by_field(texts, result)
     found = []
     for text in texts:
         spans = []
         for region in regions[text.name]:
-            if label := _meant(text, region):
+            for label in _meant(text, region):
                 spans.append(replace(as_span(region["value"] | {"label": label}), score=None))
         allowance.spend(sum(len(labels.shows) for _, labels in text.controls))
         offered = {s.label for s in spans}.union(*(labels.shows for _, labels in text.controls))

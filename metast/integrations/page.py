@@ -21,7 +21,8 @@ button, input { font: inherit; padding: .3em 1em }
 #tagged { white-space: pre-wrap; line-height: 2.2; margin-bottom: .8em }
 mark, #types li { padding: .15em .35em; border-radius: .3em; color: #111;
   -webkit-box-decoration-break: clone; box-decoration-break: clone }
-mark::after { content: "\\a0" attr(data-label) "\\a0" attr(data-score); font-size: .72em;
+mark mark { padding: 0 .2em; outline: 1px solid #555 }
+mark[data-label]::after { content: "\\a0" attr(data-label) "\\a0" attr(data-score); font-size: .72em;
   font-weight: 600 }
 #types { display: flex; flex-wrap: wrap; gap: .3em; list-style: none; margin: 0; padding: 0;
   font-size: .85em }
@@ -77,19 +78,33 @@ function addCell(row, text) {  // which may break after a _, and within a very l
     cell.append(part, document.createElement("wbr"));
 }
 
-function showSpans({text, spans}) {
-  const points = Array.from(text), tagged = the("tagged");
+function showMarks(text, spans) {  // a span that crosses another is drawn in pieces
+  const points = Array.from(text), waiting = [...spans].reverse(), opened = [];
+  const innermost = () => opened.at(-1)?.mark ?? the("tagged");
+  const edges = new Set([...spans.flatMap(span => [span.start, span.end]), points.length]);
   let done = 0;
+  for (const edge of [...edges].sort((a, b) => a - b)) {
+    innermost().append(points.slice(done, edge).join(""));
+    done = edge;
+    const starting = [];
+    while (opened.some(({span}) => span.end == edge)) {
+      const {span, mark} = opened.pop();
+      if (span.end > edge) starting.push(span);
+      else Object.assign(mark.dataset, {label: span.label, score: span.score.toFixed(2)});
+    }
+    while (waiting.at(-1)?.start == edge) starting.push(waiting.pop());
+    for (const span of starting.sort((a, b) => b.end - a.end))
+      opened.push({span, mark: innermost().appendChild(coloured("mark", "", span.label))});
+  }
+}
+
+function showSpans({text, spans}) {
+  showMarks(text, spans);
   for (const span of spans) {
-    const mark = coloured("mark", points.slice(span.start, span.end).join(""), span.label);
-    const score = span.score.toFixed(2), row = the("rows").insertRow();
-    Object.assign(mark.dataset, {label: span.label, score});
-    tagged.append(points.slice(done, span.start).join(""), mark);
-    done = span.end;
+    const row = the("rows").insertRow(), score = span.score.toFixed(2);
     for (const cell of [span.text, span.label, score, `${span.start}–${span.end}`])
       addCell(row, cell);
   }
-  tagged.append(points.slice(done).join(""));
   the("table").hidden = !spans.length;
 }
 

@@ -91,6 +91,7 @@ class Trainer:
         self.device = device
         trained_on = batcher.tagger.record["inputs"]["labeled"]
         self.files = read_files(options.get("labeled"), reading(options), trained_on)
+        self.overlap = options.get("overlap")
         self.recipe = checked_recipe(model, options, device)
         self.trained_at = (model / "model.safetensors").stat().st_mtime
         store.create()
@@ -120,7 +121,8 @@ class Trainer:
         }
 
     def _texts(self) -> TrainingTexts:
-        return training_texts(self.store, self.files, self.batcher.tagger.labels, self.trained_at)
+        types = self.batcher.tagger.labels
+        return training_texts(self.store, self.files, types, self.trained_at, self.overlap)
 
     def _resume(self) -> None:
         for model in self.models.newest_first():

@@ -24,7 +24,7 @@ from spacy.language import Language
 from spacy.scorer import get_ner_prf
 from spacy.util import load_config, minibatch
 
-from ..data.example import Span
+from ..data.example import Span, outermost
 from ..errors import InputError, check_name, notice
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 
 # %% ../../nbs/integrations/05_spacy.ipynb #49cd2924
 def _set_ents(doc: tokens.Doc, spans: list[Span], mode: str, overwrite: bool) -> None:
-    likeliest = sorted(spans, key=lambda s: -(s.score or 0))
+    likeliest = sorted(outermost(spans), key=lambda s: -(s.score or 0))
     ours = [doc.char_span(s.start, s.end, s.label, alignment_mode=mode) for s in likeliest]
     kept = []
     taken: set[int] = set()

@@ -21,8 +21,9 @@ from pydantic import BaseModel, TypeAdapter
 
 from ..data.annotated import data_name, fingerprint, only_annotated
 from ..data.example import Example
+from ..data.files.overlaps import flattened
 from ..data.files.reading import as_examples
-from ..data.files.source import Readable, ReadOptions
+from ..data.files.source import Readable, ReadOptions, Source
 from ..data.formats.label_studio import winning_annotation
 from ..data.formats.records import Record
 from ..data.partial import UNMARKED, labeled_parts, marking
@@ -173,14 +174,22 @@ def _file_texts(
 
 
 def training_texts(
-    store: Store, files: Sequence[LabeledFile], types: Sequence[str], trained_at: float = 0
+    store: Store,
+    files: Sequence[LabeledFile],
+    types: Sequence[str],
+    trained_at: float = 0,
+    overlap: str | None = None,  # the rule that the `files` were read by
 ) -> TrainingTexts:
     "The newest labels of each text, for a model `trained_at` that time. The store wins a tie."
     stored = store.annotations()
     names = _label_names(stored, types)
     parts = [[_renamed(example, names) for example in file.examples] for file in files]
     known = set(types).union(*map(_types_in, parts))
-    versions = annotated_texts(stored, sorted(known))
+    annotated = annotated_texts(stored, sorted(known))
+    source = Source("The annotations", None, {"overlap": overlap})
+    kept = flattened(source, [x.example for x in annotated])
+    source.report()
+    versions = [replace(x, example=e) for x, e in zip(annotated, kept, strict=True)]
     versions += _file_texts(store, files, parts, known | _types_in([x.example for x in versions]))
     newest: dict[str, Dated] = {}
     for version in (x for x in versions if x.example.spans is not None):

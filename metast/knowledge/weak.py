@@ -70,7 +70,8 @@ def read_weak(
     given: WeakLabels, types: Sequence[str], options: ReadOptions, name: str = "weak"
 ) -> Weak:
     "The labels of `given` that can be placed and are of one of `types`."
-    options = options | {"overlap": options.get("overlap") or "longest"}
+    if options.get("overlap") in (None, "keep"):  # a source votes with one tag a word
+        options = options | {"overlap": "longest"}
     if is_source(given):
         opened = replace(open_source(given, options), mend=_with_answer)
         _, examples = read_source(opened)

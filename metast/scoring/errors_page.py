@@ -103,7 +103,10 @@ def score_row(result: Evaluation, name: str) -> list[object]:
 def headline(result: Evaluation) -> str:
     scores = result.f1, result.partial.f1, result.precision, result.recall
     names = "F1, exact", "F1, by overlap", "precision", "recall"
-    return figures({name: f"{x:.1f}" for name, x in zip(names, scores, strict=True)})
+    values = dict(zip(names, scores, strict=True))
+    if result.inner_recall is not None:
+        values["recall of inner spans"] = result.inner_recall
+    return figures({name: f"{x:.1f}" for name, x in values.items()})
 
 
 def cut_chart(counts: Mapping[float, Counts]) -> str:

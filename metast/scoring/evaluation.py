@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 
-from ..data.example import Example, Span, inner, trimmed
+from ..data.example import Example, Span, inner, is_flat, outermost, trimmed
 from ..data.tags import spans_to_tags, split_words, token_bounds
 from ..errors import printable
 from .mistakes import Confusion, Mistake, confusions, error_rows
@@ -29,7 +29,8 @@ def seqeval_f1(gold: Sequence[Example], predicted: Sequence[Example]) -> dict[st
     def tags(truth: Example, spans: list[Span] | None) -> list[str]:
         text, tokens = truth.text, truth.tokens
         words = split_words(text) if tokens is None else token_bounds(text, tokens)
-        plain = [replace(s, label=names.setdefault(s.label, f"T{len(names)}")) for s in spans or []]
+        outer = outermost(spans or [])
+        plain = [replace(s, label=names.setdefault(s.label, f"T{len(names)}")) for s in outer]
         return spans_to_tags(words, plain)
 
     pairs = [(tags(t, t.spans), tags(t, g.spans)) for t, g in zip(gold, predicted, strict=True)]
@@ -114,7 +115,9 @@ class Evaluation(Scores):
         lines = [*self._score_lines(), ""]
         if self.inner_recall is not None:
             lines.append(f"Recall of inner spans: {self.inner_recall:.2f}")
-        lines += [f"seqeval {mode} F1: {f1:.2f}" for mode, f1 in self.seqeval.items()]
+        flat = all(is_flat(example.spans or []) for pair in self.pairs for example in pair)
+        scope = "" if flat else ", of the outermost spans"
+        lines += [f"seqeval {mode} F1{scope}: {f1:.2f}" for mode, f1 in self.seqeval.items()]
         lines += self._curve_lines()
         if self.confusions:
             lines += ["", "Commonest confusions:", *map(str, self.confusions[:_CONFUSIONS_SHOWN])]

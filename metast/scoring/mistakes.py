@@ -9,7 +9,6 @@ __all__ = ['Pair', 'KINDS', 'CONTEXT', 'mistakes', 'kind_of', 'Mistake', 'error_
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 
 from ..data.example import Example, Span, trimmed
 from ..errors import printable
@@ -19,8 +18,19 @@ from .overlap import SpanIndex, edge_distance
 Pair = tuple[Span | None, Span | None]  # gold and predicted
 
 
-def _nearest(span: Span, others: SpanIndex) -> Span | None:
-    return min(others.touching(span), key=partial(edge_distance, span), default=None)
+def _distance(first: Span, second: Span) -> tuple[int, bool]:
+    return edge_distance(first, second), first.label != second.label
+
+
+def _nearest(span: Span, own: SpanIndex, others: SpanIndex) -> Span | None:
+    "The nearest of `others`, leaving out any that is nearer to one of `own` that overlaps `span`."
+    rivals = own.touching(span)
+    free = [
+        other
+        for other in others.touching(span)
+        if all(_distance(span, other) <= _distance(rival, other) for rival in rivals)
+    ]
+    return min(free, key=lambda other: _distance(span, other), default=None)
 
 
 def mistakes(truth: Example, guess: Example) -> Iterator[Pair]:
@@ -28,10 +38,11 @@ def mistakes(truth: Example, guess: Example) -> Iterator[Pair]:
     right = {trimmed(s) for s in truth.spans or []} & {trimmed(s) for s in guess.spans or []}
     missed = SpanIndex(s for s in truth.spans or [] if trimmed(s) not in right)
     wrong = SpanIndex(s for s in guess.spans or [] if trimmed(s) not in right)
-    pairs = [(gold, _nearest(gold, wrong)) for gold in missed.spans]
+    pairs = [(gold, _nearest(gold, missed, wrong)) for gold in missed.spans]
     yield from pairs
     paired = {found for _, found in pairs}
-    yield from ((_nearest(found, missed), found) for found in wrong.spans if found not in paired)
+    left_over = (found for found in wrong.spans if found not in paired)
+    yield from ((_nearest(found, wrong, missed), found) for found in left_over)
 
 
 KINDS = ("missed", "spurious", "wrong type", "wrong edges")

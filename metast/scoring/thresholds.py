@@ -70,9 +70,12 @@ def curve(
     for truth, guess in pairs:
         right = {trimmed(s) for s in truth.spans or [] if label in (None, s.label)}
         gold += len(right)
+        found: dict[tuple[int, int, str], float] = {}  # a span given twice counts once
         for span in scorable(truth, guess).spans or []:
             if label in (None, span.label):
-                outcomes.append((1 if span.score is None else span.score, trimmed(span) in right))
+                key = trimmed(span)
+                found[key] = max(found.get(key, 0), 1 if span.score is None else span.score)
+        outcomes += [(score, key in right) for key, score in found.items()]
     counts = {}
     for cut in CUTS:
         kept = [is_right for score, is_right in outcomes if score >= cut]

@@ -57,7 +57,7 @@ def test_which_labels_of_a_text_are_used(learner, tmp_path, caplog):
     assert kept(tmp_path) == [LEFT[0][:1]]
     wide = regions[0] | {"value": {"start": 14, "end": 28, "labels": ["dish"]}}
     send(learner, changed(CREATED, id=9, result=[*regions[:2], wide], ground_truth=True))
-    assert kept(tmp_path) == [[("Oslo on Monday", "dish")]]
+    assert kept(tmp_path) == [[("Oslo on Monday", "dish"), *LEFT[0][:2]]]
     wide["value"]["end"] = 999
     send(learner, changed(CREATED, id=9, result=[wide], ground_truth=True))
     assert kept(tmp_path) == [LEFT[0][:1]] and "Annotation 9 is left out" in caplog.text

@@ -165,7 +165,7 @@ def test_an_odd_item_costs_only_itself(odd):
 
 def test_korean_names_with_a_particle():
     found = labels({"reply": '{"city": ["서울", "부산"]}'}, "서울에서 부산까지 기차로 갑니다.")
-    assert [(words[:2], label) for words, label in found] == [("서울", "city"), ("부산", "city")]
+    assert found == [("서울", "city"), ("부산", "city")]
 
 
 def test_langextract():

@@ -11,6 +11,7 @@ from dataclasses import replace
 from unicodedata import normalize
 
 from ..example import Example
+from .overlaps import flattened
 from .source import Source
 from ..formats.columns import folded
 from ..formats.detection import MARKUP
@@ -63,8 +64,8 @@ def _one_spelling(source: Source, examples: list[Example]) -> list[Example]:
 
 
 def reported(source: Source, examples: list[Example]) -> list[Example]:
-    "`examples`, once the notice about them has been given."
-    examples = _one_spelling(source, examples)
+    "`examples` under any overlap rule, once the notice about them has been given."
+    examples = flattened(source, _one_spelling(source, examples))
     _count_unread(source, examples)
     source.report()
     return examples

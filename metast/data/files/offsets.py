@@ -13,7 +13,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ..example import Example, Span, trimmed
-from .overlaps import without_overlaps
+from .overlaps import distinct
 from .quotes import repaired
 from .source import Source, shown
 from ..partial import UNKNOWN
@@ -156,7 +156,7 @@ def settle(source: Source, draft: Draft) -> Example:
     spans, unknown = repaired(source, draft.text, sound, flawed, draft.strings)
     unknown += draft.unknown
     meta = draft.meta | {UNKNOWN: [*map(list, unknown)]} if unknown else draft.meta
-    return Example(draft.text, without_overlaps(source, spans), draft.tokens, meta)
+    return Example(draft.text, distinct(source, spans), draft.tokens, meta)
 
 # %% ../../../nbs/data/files/04_offsets.ipynb #7e073056
 def file_unit(source: Source, drafts: Drafts) -> str | None:

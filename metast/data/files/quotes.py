@@ -83,7 +83,7 @@ def place_strings(
     spans: list[Span] = []
     unknown: list[Bounds] = []
     for string, places in sorted(mentions(text, types).items(), key=lambda item: -len(item[0])):
-        if len(types[string]) > 1:
+        if len(types[string]) > 1 and (len(places) != 1 or source.mend):
             found = f"{shown(string)} is given as {' and '.join(sorted(types[string]))}"
             advice = "Give each one's start and end."
             source.bad_span(f"{found}, with no offsets. {advice}", "strings given two types")
@@ -94,11 +94,13 @@ def place_strings(
             source.bad_span(f"{found}. {advice}", "strings that are not in their text")
             unknown += _anywhere(text, string) if source.skips_spans else []
         else:
-            [(label, listed)] = types[string].items()
-            free = [(i, j) for i, j in places if not any(taken[i:j])] or places[:1]
+            listed = max(types[string].values())
+            free = [(i, j) for i, j in places if not any(taken[i:j])]
+            if len(free) < listed:
+                free = (free or places[:1]) if source.mend else places
             source.count("further mentions of an entity string marked", max(len(free) - listed, 0))
             for i, j in free:
-                spans.append(Span(i, j, label, text[i:j]))
+                spans += [Span(i, j, label, text[i:j]) for label in types[string]]
                 taken[i:j] = b"\1" * (j - i)
     return spans, unknown
 

@@ -21,7 +21,7 @@ from ..example import Example
 from .conventions import OFFSET_CHOICES
 from .notice import reported
 from .opening import open_source
-from .overlaps import OVERLAP_RULES
+from .overlaps import OVERLAP_RULES, flattened
 from metast.data.files.source import (
     MAX_RECORD,
     FileError,
@@ -205,6 +205,16 @@ def _kind(item: object) -> str:
     return "doc" if hasattr(item, "ents") else "record"
 
 
+def _read_examples(whole: Source, examples: Iterable[Example]) -> Iterable[Example]:
+    if not whole.annotated:
+        return (e if e.spans is None else replace(e, spans=None) for e in examples)
+    source = replace(whole, counts=Counter())
+    kept = flattened(source, list(examples))
+    source.report()
+    whole.counts.update(source.counts)
+    return kept
+
+
 def read_listed(whole: Source) -> Iterator[Example]:
     "The examples in a source that holds a DataFrame or a list. Places count from 0."
     check_options(whole)
@@ -216,8 +226,8 @@ def read_listed(whole: Source) -> Iterator[Example]:
         items = ("" if is_missing(item) else item for item in items)
     for kind, run in groupby(enumerate(items), lambda numbered: _kind(numbered[1])):
         if kind == "text":
-            for e in (Example(item) if isinstance(item, str) else item for _, item in run):
-                yield e if whole.annotated or e.spans is None else replace(e, spans=None)
+            given = (Example(item) if isinstance(item, str) else item for _, item in run)
+            yield from _read_examples(whole, given)
             continue
         placed = [(f"{part} {n}", item) for n, item in run]
         source = replace(whole, counts=Counter())

@@ -14,8 +14,10 @@ from dataclasses import replace
 from itertools import chain, pairwise
 from tempfile import TemporaryFile
 
-from ..example import Example, Span, trimmed
+from ..example import Example, Span, outermost, trimmed
 from .offsets import code_points
+from .overlaps import TagLosses
+from .source import Source
 from ..formats.huggingface import TAG_KEYS, TOKEN_KEYS
 from ..formats.label_studio import DEFAULT_NAMES
 from ..formats.records import Record, field_names
@@ -78,20 +80,20 @@ def write_jsonl(examples: Iterable[Example], predicted: bool) -> Iterator[str]:
         yield _json(record)
 
 # %% ../../../nbs/data/files/10_writing.ipynb #da1cbfb8
-def _rows(example: Example, predicted: bool) -> Iterator[str]:
+def _rows(example: Example, predicted: bool, losses: TagLosses) -> Iterator[str]:
     text, spans = example.text, example.spans or []
     if predicted and example.tokens is not None:
-        tags = spans_to_tags(token_bounds(text, example.tokens), spans)
+        tags = losses.tags(token_bounds(text, example.tokens), spans)
         cells = (" ".join(_CELL.findall(token)) or " " for token in example.tokens)
         yield from map("\t".join, zip(cells, tags, strict=True))
         return
     whole = split_words(text) if example.tokens is None else token_bounds(text, example.tokens)
-    edges = {edge for span in spans for edge in (span.start, span.end)}
+    edges = {edge for span in outermost(spans) for edge in (span.start, span.end)}
     bounds = []
     for start, end in whole:
         for i, j in pairwise([start, *(k for k in range(start + 1, end) if k in edges), end]):
             bounds += [found.span() for found in _CELL.finditer(text, i, j)]
-    for (start, end), tag in zip(bounds, spans_to_tags(bounds, spans), strict=True):
+    for (start, end), tag in zip(bounds, losses.tags(bounds, spans), strict=True):
         yield f"{text[start:end]}\t{tag}"
 
 
@@ -101,14 +103,18 @@ _CELL = re.compile(r"[^ \t\r\n\0\ufeff]+(?: +[^ \t\r\n\0\ufeff]+)*")  # what a c
 def write_conll(examples: Iterable[Example], predicted: bool) -> Iterator[str]:
     "A word and its IOB2 tag on each line, and a blank line after each text."
     written = left_out = unknown = 0
+    losses = TagLosses()
     for example in examples:
         if UNKNOWN in example.meta and not predicted:
             unknown += 1  # CoNLL has no tag for a word whose label is not known
-        elif example.spans is not None and (rows := list(_rows(example, predicted))):
+        elif example.spans is not None and (rows := list(_rows(example, predicted, losses))):
             written += 1
             yield from [*rows, ""]
         else:
             left_out += 1
+    output = Source("The CoNLL output", None)
+    losses.count_in(output)
+    output.report()
     if unknown:
         notice(f"Texts with words of unknown label, left out of the CoNLL output: {unknown}.")
     if left_out and not written:

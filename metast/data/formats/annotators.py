@@ -13,6 +13,7 @@ from itertools import zip_longest
 from ..example import Example
 from ..files.conventions import settle_all
 from ..files.offsets import Draft, settle
+from ..files.overlaps import under_rule
 from ..files.source import Source, shown
 from .columns import chosen_column
 from .entities import entity_items, with_entities
@@ -64,7 +65,8 @@ def agreed(source: Source, tasks: Tasks) -> list[Example]:
     examples = []
     for blank, latest in standing:
         versions = [next(settled) for _ in latest]
-        if any(version.spans != versions[0].spans for version in versions):
+        compared = [under_rule(version, source.options.get("overlap")) for version in versions]
+        if any(version.spans != compared[0].spans for version in compared):
             source.where = [*latest.values()][-1].where
             found = f"annotators {shown(list(latest))} disagree about {shown(blank.text)}"
             source.problem(f"{found}. Choose one with --annotator.")

@@ -15,8 +15,8 @@ from itertools import groupby, pairwise
 
 from ..files.source import Source
 from metast.data.formats.columns import (
-    chosen_column,
-    entity_column,
+    chosen_columns,
+    entity_columns,
     holds_tags,
     most,
     other_spelling,
@@ -61,6 +61,7 @@ class Layout:
     word: int
     tag: int
     sentence: int | None = None
+    nested: tuple[int, ...] = ()  # further layers of tags
 
 
 def repeats(column: Sequence[str]) -> bool:
@@ -102,11 +103,13 @@ def find_layout(
     held = [c for c in range(width) if width > 1 and holds_tags(columns[c])]
     held = held if len(held) < width else [tag]
     tag = held[-1] if held and tag not in held else tag
-    if source and (chosen := chosen_column(source, names)) is not None:
-        tag = chosen
+    nested: list[int] = []
+    if source and (chosen := chosen_columns(source, names)):
+        tag, *nested = chosen
     elif source and source.annotated and len(held) > 1:
-        tag = names.index(entity_column(source, {names[c]: columns[c] for c in held}))
-    others = [c for c in range(width) if c not in (tag, *held)] or [0]
+        layers = entity_columns(source, {names[c]: columns[c] for c in held})
+        tag, *nested = map(names.index, layers)
+    others = [c for c in range(width) if c not in (tag, *nested, *held)] or [0]
     sentence = None
     while len(others) > 1:  # past the ids of documents and sentences, numbers and offsets
         column = columns[others[0]]
@@ -119,8 +122,8 @@ def find_layout(
         others.pop(0)
     named = [c for c in range(width) if names[c].casefold() in WORD_NAMES and c != tag]
     if named and named[0] != others[0]:
-        return Layout(width, named[0], tag)
-    return Layout(width, others[0], tag, sentence)
+        return Layout(width, named[0], tag, nested=tuple(nested))
+    return Layout(width, others[0], tag, sentence, tuple(nested))
 
 # %% ../../../nbs/data/formats/02_column_layout.ipynb #26f5873a
 PARTS_OF_SPEECH = {"NN", "NNS", "NNP", "DT", "VBZ", "VBD", "PRP", "NOUN", "VERB", "PROPN", "PRON"}

@@ -18,7 +18,7 @@ from metast.data.formats.column_layout import (
     comment_lines,
     find_layout,
 )
-from .columns import most, tag_reader
+from .columns import most, stack_reader
 from .tokens import given_names, is_tag, tagged
 from ..tags import is_unspaced, split_words
 from ...errors import InputError
@@ -114,7 +114,9 @@ def _sentences(source: Source) -> Iterator[tuple[list[str], list[str]]]:
     blank_for_o = (
         layout.width > 1 and not names and all(is_tag(c) and c not in "Oo" for c in column)
     )
-    read_tag = tag_reader(source, column, names)
+    full = [row for row in rows if len(row) == layout.width and row[0] != "#"]
+    nested = [[row[c] for row in full] for c in layout.nested]
+    read_tags = stack_reader(source, [column, *nested], names)
     tokens: list[str] = []
     tags: list[str] = []
     first = True
@@ -145,7 +147,7 @@ def _sentences(source: Source) -> Iterator[tuple[list[str], list[str]]]:
             tokens, tags, sentence = [], [], own
         tokens.append(row[min(layout.word, len(row) - 1)])
         if source.annotated:
-            tags.append(read_tag(row[layout.tag]))
+            tags.append(read_tags(row[c] for c in (layout.tag, *layout.nested)))
     yield tokens, tags
 
 

@@ -13,7 +13,7 @@ from itertools import chain, groupby, pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, cast
 
-from ..example import Example, Span
+from ..example import Example, Span, in_order, is_flat, outermost
 from ..files.conventions import settle_all
 from ..files.offsets import Draft
 from ..files.source import MAX_JSON_LINE, Source, shown
@@ -24,6 +24,7 @@ from ...errors import InputError
 
 if TYPE_CHECKING:
     from spacy.tokens import Doc
+    from spacy.tokens import Span as DocSpan
 
 # %% ../../../nbs/data/formats/23_docbin.ipynb #0acd95f7
 def require_spacy() -> None:
@@ -37,13 +38,31 @@ def require_spacy() -> None:
 _SCORES = "metast_scores"  # the key of `user_data` that marks predictions
 
 
+def _as_spans(marked: Iterable["DocSpan"]) -> list[Span]:
+    return sorted((Span(s.start_char, s.end_char, s.label_) for s in marked), key=in_order)
+
+
+def _completes_ents(docs: Sequence["Doc"], group: str) -> bool:
+    "Whether `group` holds every entity of `docs`, and labelled spans that overlap."
+    overlapping = False
+    for doc in docs:
+        spans = _as_spans(doc.spans.get(group, []))
+        if not ({*_as_spans(doc.ents)} <= {*spans} and all(span.label for span in spans)):
+            return False
+        overlapping |= not is_flat(spans)
+    return overlapping
+
+
 def _group(source: Source, docs: Sequence["Doc"]) -> str | None:
     "The span group that holds the labels, or `None` for `doc.ents`."
     groups = sorted({key for doc in docs for key, spans in doc.spans.items() if len(spans)})
     chosen = source.options.get("tag_column")
     if chosen is None and (not groups or any(doc.ents for doc in docs)):
-        source.count("span groups ignored in favour of doc.ents", len(groups))
-        return None
+        whole = [group for group in groups if _completes_ents(docs, group)]
+        read = whole[0] if len(whole) == 1 else None
+        ignored = len(groups) - (read is not None)
+        source.count(f"span groups ignored in favour of {read or 'doc.ents'}", ignored)
+        return read
     if chosen in groups or (chosen is None and len(groups) == 1):
         return str(chosen or groups[0])
     raise InputError(f"the span groups are {shown(groups)}. Choose one with --tag-column.")
@@ -60,19 +79,21 @@ def _spans(doc: "Doc", group: str | None) -> list[Span] | None:
     if group is None and {token.ent_iob for token in doc if not token.is_space} == {0}:
         return None
     marked = doc.ents if group is None else doc.spans.get(group)
-    return None if marked is None else [Span(s.start_char, s.end_char, s.label_) for s in marked]
+    return None if marked is None else _as_spans(marked)
 
 
 def read_docs(source: Source, docs: Sequence["Doc"]) -> list[Example]:
     "Read spaCy's `Doc` objects, with their tokens, and their `user_data` as other fields."
     group = _group(source, docs) if source.annotated else None
+    chosen = source.options.get("tag_column") is not None
+    by_ents = group is None or (not chosen and any(doc.ents for doc in docs))
     drafts = []
     for doc in source.each((f"document {n}", doc) for n, doc in enumerate(docs, 1)):
         meta = {key: value for key, value in doc.user_data.items() if isinstance(key, str)}
         scored = bool(meta.pop(_SCORES, None)) and source.annotated
         source.count_scored(scored)
         spans = _spans(doc, group) if source.annotated else None
-        unknown = _unjudged(doc) if spans is not None and group is None else []
+        unknown = _unjudged(doc) if spans is not None and by_ents else []
         source.count("partly annotated texts, whose unjudged words count as unknown", bool(unknown))
         tokens = [token.text for token in doc if not token.is_space]
         draft = Draft(doc.text, spans, tokens, _plain(meta), stated=True, unknown=unknown)
@@ -120,6 +141,10 @@ def _words_and_spaces(example: Example) -> tuple[list[str], list[bool]]:
     return words, spaces
 
 # %% ../../../nbs/data/formats/23_docbin.ipynb #26f8beb0
+def _on_tokens(doc: "Doc", spans: Iterable[Span]) -> list["DocSpan"]:
+    return [found for s in spans if (found := doc.char_span(s.start, s.end, s.label))]
+
+
 def _leave_unjudged(doc: "Doc", example: Example) -> None:
     unknown = touch_unknown(example, [(token.idx, token.idx + len(token)) for token in doc])
     missing = [doc[x.i : x.i + 1] for x in doc if unknown[x.i] and not x.ent_type]
@@ -132,6 +157,8 @@ def docbin_bytes(examples: Iterable[Example]) -> bytes:
     from spacy.tokens import Doc, DocBin
     from spacy.vocab import Vocab
 
+    examples = list(examples)
+    overlapping = not all(is_flat(example.spans or []) for example in examples)
     vocab = Vocab()
     file = DocBin(["ENT_IOB", "ENT_TYPE"], store_user_data=True)
     for n, example in enumerate(examples, 1):
@@ -139,8 +166,10 @@ def docbin_bytes(examples: Iterable[Example]) -> bytes:
         scores = {_SCORES: [s.score for s in spans]} if any(s.score for s in spans) else {}
         try:
             doc = Doc(vocab, *_words_and_spaces(example), user_data=_plain(example.meta) | scores)
-            ents = [ent for s in spans if (ent := doc.char_span(s.start, s.end, s.label))]
+            ents = _on_tokens(doc, outermost(spans))
             doc.set_ents(ents, default="missing" if example.spans is None else "outside")
+            if overlapping and example.spans is not None:
+                doc.spans["sc"] = _on_tokens(doc, spans)
             _leave_unjudged(doc, example)
             file.add(doc)
         except (UnicodeError, OverflowError) as error:  # half a surrogate pair; a huge integer

@@ -6,12 +6,13 @@
 __all__ = ['TOKEN_KEYS', 'TAG_KEYS', 'tag_fields', 'read_huggingface']
 
 # %% ../../../nbs/data/formats/13_huggingface.ipynb #5a5fd559
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
 from ..example import Example
 from ..files.source import Source
-from .columns import chosen_column, entity_column, holds_tags, tag_reader
+from .columns import chosen_columns, entity_columns, holds_tags, tag_reader
 from .records import Record, Records, expect, get, key_of, other_fields
 from .tokens import given_names, tagged
 
@@ -45,11 +46,11 @@ def _tokens(record: Record) -> object:
     return found.split() if isinstance(found, str) and not key_of(record, *TOKEN_KEYS) else found
 
 
-def _tag_keys(source: Source, records: Records) -> tuple[str, ...]:
-    "Where to look for a record's tags."
+def _tag_keys(source: Source, records: Records) -> list[tuple[str, ...]]:
+    "Where to look for each layer of a record's tags, the outermost first."
     fields = [*dict.fromkeys(key for _, record in records.rows for key in record)]
-    if (chosen := chosen_column(source, fields)) is not None:
-        return (fields[chosen],)
+    if chosen := chosen_columns(source, fields):
+        return [(fields[c],) for c in chosen]
     found = tag_fields(records) if source.annotated else {}
     usual = key_of(dict.fromkeys(fields), *TAG_KEYS)
     firsts = (
@@ -57,37 +58,46 @@ def _tag_keys(source: Source, records: Records) -> tuple[str, ...]:
     )
     unnamed = usual not in records.names and isinstance(next(firsts, None), int)
     if not found or unnamed or {key.casefold() for key in found} == {str(usual).casefold()}:
-        return TAG_KEYS
+        return [TAG_KEYS]
     if not any(sum(key in record for key in found) > 1 for _, record in records.rows):
-        return tuple(found)
-    return (entity_column(source, found),)
+        return [tuple(found)]
+    return [(key,) for key in entity_columns(source, found)]
 
 
-def read_huggingface(source: Source, records: Records) -> list[Example]:
-    "Read records of tokens and tags."
-    keys = _tag_keys(source, records)
-    examples = []
+def _reader(source: Source, records: Records, keys: tuple[str, ...]) -> Callable[[object], str]:
     lists = (get(record, *keys) for _, record in records.rows if source.annotated)
     column = [cell for cells in lists if isinstance(cells, list) for cell in cells]
     names = given_names(source) or get(records.names, *keys)
     if not names and any(isinstance(cell, int) for cell in column):
         names = _names_beside(source)
-    read_tag = tag_reader(source, column, names)
+    return tag_reader(source, column, names)
+
+
+def _cells(record: Record, keys: tuple[str, ...]) -> list[object] | None:
+    "One layer of the tags of `record`, unless it is missing or hidden."
+    if (found := get(record, *keys)) is None:
+        return None
+    cells = expect(found, list, "the tags")
+    return None if cells and all(cell == -1 for cell in cells) else cells
+
+
+def read_huggingface(source: Source, records: Records) -> list[Example]:
+    "Read records of tokens and tags."
+    readers = {keys: _reader(source, records, keys) for keys in _tag_keys(source, records)}
+    examples = []
     for record in source.each(records.rows):
-        token_key, tag_key = key_of(record, *TOKEN_KEYS), key_of(record, *keys)
         listed = expect(_tokens(record), list, "the tokens")
         tokens = [expect(token, str, "a token") for token in listed]
-        cells = get(record, tag_key) if source.annotated else None
-        tags = None
-        hidden = isinstance(cells, list) and cells and all(c == -1 for c in cells)
-        if cells is not None and not hidden:
-            expect(cells, list, "the tags")
-            if len(cells) != len(tokens):
-                found = f"there are {len(tokens)} tokens and {len(cells)} tags"
-                source.problem(f"{found}. Give each token one.")
-                continue
-            tags = [*map(read_tag, cells)]
+        given = {keys: _cells(record, keys) for keys in readers if source.annotated}
+        layers = {keys: cells for keys, cells in given.items() if cells is not None}
+        if uneven := [cells for cells in layers.values() if len(cells) != len(tokens)]:
+            found = f"there are {len(tokens)} tokens and {len(uneven[0])} tags"
+            source.problem(f"{found}. Give each token one.")
+            continue
+        checked = [[*map(readers[keys], cells)] for keys, cells in layers.items()]
+        tags = [*map("|".join, zip(*checked, strict=True))] if layers else None
         text = text if isinstance(text := get(record, "text"), str) else None
-        meta = other_fields(record, token_key, tag_key, key_of(record, "text"))
+        used = [key_of(record, *keys) for keys in (TOKEN_KEYS, ("text",), *readers)]
+        meta = other_fields(record, *used)
         examples.append(tagged(source, tokens, tags, text, meta, keep_blank=True))
     return examples

@@ -13,8 +13,8 @@ from ..example import Example
 from ..files.source import Source, shown
 from .column_layout import PARTS_OF_SPEECH, WORD_NAMES
 from metast.data.formats.columns import (
-    chosen_column,
-    entity_column,
+    chosen_columns,
+    entity_columns,
     holds_tags,
     most,
     other_spelling,
@@ -65,8 +65,8 @@ def _text_table(source: Source, header: Header, rows: Rows, text: int) -> list[E
     return examples
 
 
-def _tag_column(source: Source, header: Header, rows: Rows, word: int | None) -> int | None:
-    if (chosen := chosen_column(source, header.names)) is not None:
+def _tag_columns(source: Source, header: Header, rows: Rows, word: int | None) -> list[int]:
+    if chosen := chosen_columns(source, header.names):
         return chosen
     filled = [row for _, row in rows if any(row)]
     columns = {
@@ -78,8 +78,9 @@ def _tag_column(source: Source, header: Header, rows: Rows, word: int | None) ->
     held = [c for c in held if c in named or any("-" in cell for cell in columns[c])]
     if len(held) > 1 and source.annotated:
         names = {header.names[c] or str(c + 1): c for c in held}
-        return names[entity_column(source, {k: columns[c] for k, c in names.items()})]
-    return held[0] if held else header.column(TAG_NAMES)
+        return [names[k] for k in entity_columns(source, {k: columns[c] for k, c in names.items()})]
+    usual = header.column(TAG_NAMES)
+    return held[:1] or ([] if usual is None else [usual])
 
 
 def _join_prefixes(header: Header, rows: Rows) -> Rows:
@@ -108,7 +109,8 @@ def table_examples(source: Source, header: Header, rows: Rows) -> list[Example]:
     if word is None:
         word = text
     rows = _join_prefixes(header, rows)
-    tag = _tag_column(source, header, rows, word)
+    layers = _tag_columns(source, header, rows, word)
+    tag = layers[0] if layers else None
     assert word is not None  # find_header found one kind of table or the other
     pairs = [] if tag is None else [(r[word].split(), r[tag].split()) for _, r in rows]
     pairs = [(words, tags) for words, tags in pairs if tags]
@@ -125,7 +127,7 @@ def table_examples(source: Source, header: Header, rows: Rows) -> list[Example]:
     each_word = most(len(words) == len(tags) for words, tags in pairs)
     are_tags = bool(cells) and (numbers or bare or holds_tags(cells, bare=False))
     if are_tags and tag is not None and several:
-        return sentence_table(source, rows, word, tag)
+        return sentence_table(source, rows, word, layers)
     if tag is None or (text is not None and not (are_tags and each_word)):
         return _text_table(source, header, rows, word if text is None else text)
-    return token_table(source, header, rows, word, tag)
+    return token_table(source, header, rows, word, layers)

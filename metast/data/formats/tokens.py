@@ -8,14 +8,14 @@ __all__ = ['is_tag', 'checked_tag', 'given_names', 'named_tag', 'aligned', 'tagg
 # %% ../../../nbs/data/formats/00_tokens.ipynb #8e2c919c
 import re
 from bisect import bisect_left
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
-from ..example import Example
+from ..example import Example, Span
 from ..files.source import Source, read_lines, shown
-from ..tags import from_tokens, tag_runs, token_bounds
+from ..tags import Bounds, tag_runs, token_bounds
 from ...errors import InputError
 
 # %% ../../../nbs/data/formats/00_tokens.ipynb #cb007ec1
@@ -77,6 +77,22 @@ def aligned(text: str, tokens: list[str]) -> bool:
     return "".join(text.split()) == "".join("".join(tokens).split())
 
 
+_NEXT_LAYER = re.compile(r"\|(?=[BIESLU]-|O\||O$)")
+
+
+def _stacked_spans(
+    source: Source, tags: Sequence[str], kept: Sequence[int], bounds: Sequence[Bounds]
+) -> Iterator[Span]:
+    "The spans in every layer of `tags`. The tokens that are `kept` lie at `bounds`."
+    stacks = (_NEXT_LAYER.split(tag) if "|" in tag else [tag] for tag in tags)
+    for layer in zip_longest(*stacks, fillvalue="O"):
+        for i, j, label in tag_runs(layer):
+            source.count("entities that start without B- (usual in IOB1)", layer[i][0] in "IEL")
+            first, stop = bisect_left(kept, i), bisect_left(kept, j)
+            if first < stop:
+                yield Span(bounds[first][0], bounds[stop - 1][1], label)
+
+
 def tagged(
     source: Source,
     tokens: list[str],
@@ -88,19 +104,12 @@ def tagged(
     "The example for one sentence of checked `tags`, spaced like `text` if its tokens fit that."
     kept = [i for i, token in enumerate(tokens) if token.strip(" \t\r\n")]
     source.count("blank tokens dropped", 0 if keep_blank else len(tokens) - len(kept))
-    if tags is not None:
-        runs = tag_runs(tags)
-        iob2 = ["O"] * len(kept)
-        unmarked = sum(tags[i][0] in "IEL" for i, _, _ in runs)
-        source.count("entities that start without B- (usual in IOB1)", unmarked)
-        for i, j, label in runs:
-            for n, k in enumerate(range(bisect_left(kept, i), bisect_left(kept, j))):
-                iob2[k] = f"{'I' if n else 'B'}-{label}"
-        tags = iob2
     words = [tokens[i] for i in kept]
     if text is not None and not aligned(text, words):
         source.count("texts rebuilt from their tokens, which did not match them")
         text = None
-    example = from_tokens(words, tags, text)
-    example.meta.update(meta or {})
-    return replace(example, tokens=tokens) if keep_blank else example
+    text = " ".join(words) if text is None else text
+    spans = None
+    if tags is not None:
+        spans = [*_stacked_spans(source, tags, kept, token_bounds(text, words))]
+    return Example(text, spans, tokens if keep_blank else words, dict(meta or {}))

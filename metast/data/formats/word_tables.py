@@ -12,7 +12,7 @@ from itertools import groupby, pairwise
 from ..example import Example
 from ..files.source import Source, shown
 from .column_layout import SHORTEST_SENTENCES, repeats
-from .columns import folded, holds_tags, tag_reader
+from .columns import folded, holds_tags, stack_reader
 from .tables import Header, Rows, name_key
 from .tokens import given_names, tagged
 from ...errors import InputError
@@ -56,7 +56,7 @@ def _blanks_divide(rows: Rows, ids: dict[int, str]) -> bool:
     return not (ids and double_spaced)
 
 
-def _sentences(source: Source, header: Header, rows: Rows, used: tuple[int, int]) -> list[Rows]:
+def _sentences(source: Source, header: Header, rows: Rows, used: list[int]) -> list[Rows]:
     "The rows of each sentence, as the columns that are not `used` divide them."
     keys = [*map(name_key, header.names)]
     filled = [row for _, row in rows if any(map(str.strip, row))]
@@ -88,14 +88,17 @@ def _sentences(source: Source, header: Header, rows: Rows, used: tuple[int, int]
     return sentences
 
 
-def token_table(source: Source, header: Header, rows: Rows, word: int, tag: int) -> list[Example]:
-    "The examples in a table with a word and its tag on each row."
-    cells = [row[tag].strip() for _, row in rows if any(map(str.strip, row))]
-    read_tag = tag_reader(source, cells, given_names(source))
+def token_table(
+    source: Source, header: Header, rows: Rows, word: int, layers: list[int]
+) -> list[Example]:
+    "The examples in a table with a word on each row, and its tags in the columns `layers`."
+    columns = [[row[c].strip() for _, row in rows if any(map(str.strip, row))] for c in layers]
+    read_tags = stack_reader(source, columns, given_names(source))
+    tag, cells = layers[0], columns[0]
     has_tags = source.annotated and any(cells)
     spells_o = "O" in cells
     examples = []
-    for sentence in _sentences(source, header, rows, (word, tag)):
+    for sentence in _sentences(source, header, rows, [word, *layers]):
         unread = spells_o and not any(row[tag].strip() for _, row in sentence)
         annotated = has_tags and not unread
         words, tags = [], []
@@ -105,23 +108,23 @@ def token_table(source: Source, header: Header, rows: Rows, word: int, tag: int)
                 raise InputError(f"the word {shown(row[word])} runs over several lines. {advice}")
             words.append(row[word].strip(" \t"))
             if annotated:
-                tags.append(read_tag(row[tag]))
+                tags.append(read_tags(row[c] for c in layers))
         examples.append(tagged(source, words, tags if annotated else None))
     return [example for example in examples if example.text]
 
 # %% ../../../nbs/data/formats/10_word_tables.ipynb #34b48346
-def sentence_table(source: Source, rows: Rows, word: int, tag: int) -> list[Example]:
+def sentence_table(source: Source, rows: Rows, word: int, layers: list[int]) -> list[Example]:
     "The examples in a table with a sentence and its tags on each row."
-    column = (cell for _, row in rows for cell in row[tag].split())
-    read_tag = tag_reader(source, column, given_names(source))
+    columns = [[cell for _, row in rows for cell in row[c].split()] for c in layers]
+    read_tags = stack_reader(source, columns, given_names(source))
     examples = []
     for row in source.each(item for item in rows if item[1][word].strip()):
         tokens = re.findall(r"[^ \t\r\n]+", row[word])
-        cells = row[tag].split() if source.annotated else []
-        if cells and len(cells) != len(tokens):
-            source.problem(
-                f"there are {len(tokens)} words and {len(cells)} tags. Give each word one."
-            )
+        cells = [row[c].split() for c in layers] if source.annotated else []
+        if any(cells) and (uneven := [x for x in cells if len(x) != len(tokens)]):
+            found = f"there are {len(tokens)} words and {len(uneven[0])} tags"
+            source.problem(f"{found}. Give each word one.")
         else:
-            examples.append(tagged(source, tokens, [*map(read_tag, cells)] or None))
+            tags = [*map(read_tags, zip(*cells, strict=True))]
+            examples.append(tagged(source, tokens, tags or None))
     return examples

@@ -16,6 +16,7 @@ from typing import cast
 
 from ..example import Example
 from ..files.opening import open_source
+from ..files.overlaps import TagLosses
 from metast.data.files.reading import (
     check_options,
     is_source,
@@ -31,7 +32,7 @@ from ..formats.conllu import blocks
 from ..formats.objects import is_frame
 from ..formats.tokens import checked_tag
 from ..partial import UNKNOWN
-from ..tags import from_tokens
+from ..tags import from_tokens, token_bounds
 from .frames import frame_sentences
 from .sentences import Sentence, Task, check_length, check_sentence, from_example
 from .treebanks import has_field, is_conllu, read_treebank
@@ -190,6 +191,7 @@ def _sentence(item: object) -> Sentence:
 
 
 def _listed(source: Source, items: Iterable[object], kind: str | None) -> Iterator[Sentence]:
+    losses = TagLosses()
     for item in source.each((f"sentence {n}", item) for n, item in enumerate(items, 1)):
         sentence = _sentence(item)
         if kind == "spans" and isinstance(item, str | Example) and not sentence.labels:
@@ -207,7 +209,10 @@ def _listed(source: Source, items: Iterable[object], kind: str | None) -> Iterat
             tags = [checked_tag(source, tag) for tag in sentence.labels or []]
             in_iob2 = from_example(from_tokens(["x"] * len(tags), tags)).labels
             sentence = replace(sentence, labels=in_iob2)
+        if kind == "spans" and isinstance(item, Example):
+            losses.tags(token_bounds(item.text, sentence.words), item.spans or [])
         yield sentence
+    losses.count_in(source)
 
 
 def _from_file(source: Source, task: Task | None) -> Iterator[Sentence]:
