@@ -22,8 +22,8 @@ button, input { font: inherit; padding: .3em 1em }
 mark, #types li { padding: .15em .35em; border-radius: .3em; color: #111;
   -webkit-box-decoration-break: clone; box-decoration-break: clone }
 mark mark { padding: 0 .2em; outline: 1px solid #555 }
-mark[data-label]::after { content: "\\a0" attr(data-label) "\\a0" attr(data-score); font-size: .72em;
-  font-weight: 600 }
+mark[data-label]::after { content: "\\a0" attr(data-label) "\\a0" attr(data-score);
+  font-size: .72em; font-weight: 600 }
 #types { display: flex; flex-wrap: wrap; gap: .3em; list-style: none; margin: 0; padding: 0;
   font-size: .85em }
 table { border-collapse: collapse; font-size: .9em; font-variant-numeric: tabular-nums }
