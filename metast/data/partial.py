@@ -54,16 +54,18 @@ def marking(parts: Sequence[tuple[str, list[Example]]], known: Iterable[str]) ->
 
 def filled(example: Example, more: Iterable[Span], nested: bool = False) -> Example:
     "`example` with those of `more` that fit beside its spans, or if spans nest, in or around them."
-    own, more = example.spans or [], list(more)
-    nested = nested or not (is_flat(own) and is_flat(more))
+    spans = [*(example.spans or [])]
+    nested = nested or not is_flat(spans)
 
     def clash(new: Span, span: Span) -> bool:
         if nested:
             return crosses(new, span) or (new.start, new.end) == (span.start, span.end)
         return new.start < span.end and span.start < new.end
 
-    fitting = [new for new in more if not any(clash(new, span) for span in own)]
-    return replace(example, spans=own + fitting)
+    for new in more:
+        if not any(clash(new, span) for span in spans):
+            spans.append(new)
+    return replace(example, spans=spans)
 
 # %% ../../nbs/data/02_partial.ipynb #af382253
 UNKNOWN = "_unknown"  # in `meta`: the start and end of each stretch whose labels are not known

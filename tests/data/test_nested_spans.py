@@ -192,7 +192,8 @@ def test_guesses_fill_a_text_in_layers_only_where_spans_nest():
     firm, place = BANK.spans
     assert filled(Example(TEXT, [firm]), [place]).spans == [firm]
     assert filled(Example(TEXT, [firm]), [place], nested=True) == BANK
-    assert filled(Example(TEXT, []), BANK.spans) == BANK
+    assert filled(Example(TEXT, []), BANK.spans, nested=True) == BANK
+    assert filled(Example(TEXT, []), [firm, Span(4, 19, "team")]).spans == [firm]
     assert filled(BANK, [Span(0, 8, "X"), Span(12, 19, "Y")]) == BANK
 
 
