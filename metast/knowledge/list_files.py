@@ -4,13 +4,14 @@
 
 # %% auto #0
 __all__ = ['WORKBOOKS', 'TABLES', 'DELIMITERS', 'HEADER_LINES', 'BULLET', 'open_list', 'numbered', 'Header', 'cells',
-           'find_header', 'table_rows', 'has_bullets', 'is_heading', 'without_bullet']
+           'find_header', 'table_rows', 'without_totals', 'has_bullets', 'is_heading', 'without_bullet']
 
 # %% ../../nbs/knowledge/00_list_files.ipynb #d45c36c7
 import csv
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
+from math import isclose
 from pathlib import Path
 from typing import NamedTuple
 
@@ -89,6 +90,56 @@ def table_rows(source: Source, lines: Iterable[str], header: Header) -> Iterator
     except csv.Error as error:
         raise InputError(f"the row is not valid CSV ({error}). Check its quotes.") from None
     source.where = ""
+
+# %% ../../nbs/knowledge/00_list_files.ipynb #7b1f20ab
+_TOTAL = re.compile(r"(grand |sub[- ]?)?totals?:?|sum:?", re.IGNORECASE)
+_FIGURE = re.compile(r"[^\w-]*(-?\d[\d.,' \xa0]{0,30})\W*")  # with any currency or per cent sign
+_ROUNDING = 0.001  # of a sum
+_ROW_NUMBERS = [1, 2], [0, 1, 2]  # the next one is their sum
+
+
+def _figures(column: Iterable[str], decimal_mark: str) -> list[float]:
+    figures = []
+    for match in filter(None, map(_FIGURE.fullmatch, column)):
+        digits = re.sub(rf"[^-\d{decimal_mark}]", "", match[1])
+        if digits.count(decimal_mark) <= 1:
+            figures.append(float(digits.replace(decimal_mark, ".")))
+    return figures
+
+
+def _is_total(cell: str, column: Sequence[str], decimal_mark: str) -> bool:
+    total = _figures([cell], decimal_mark)
+    if not total or len(column) < 2:
+        return False
+    parts = _figures(column, decimal_mark)
+    if not parts:
+        return total[0] == len(column)
+    is_sum = isclose(total[0], sum(parts), rel_tol=_ROUNDING)
+    return is_sum and total[0] > max(parts) and parts not in _ROW_NUMBERS
+
+
+def _adds_up(row: list[str], above: Sequence[list[str]]) -> bool:
+    columns = zip(row, zip(*above, strict=False), strict=False)
+    return any(_is_total(cell, column, mark) for cell, column in columns for mark in ".,")
+
+
+def without_totals(source: Source, rows: Iterable[list[str]]) -> Iterator[list[str]]:
+    section: list[list[str]] = []  # the rows since the last total
+    subtotals: list[list[str]] = []
+    for row in rows:
+        if not _TOTAL.fullmatch(next(filter(None, row), "")):
+            section.append(row)
+            yield row
+            continue
+        if _adds_up(row, section or subtotals):
+            source.count("rows of totals skipped")
+        else:
+            yield row
+        if section:
+            subtotals.append(row)
+        else:
+            subtotals.clear()
+        section = []
 
 # %% ../../nbs/knowledge/00_list_files.ipynb #ece07c92
 BULLET = re.compile(r"\s*(?:[-*+–—]\s+|[•◦▪·●]\s*|(\d{1,6})[.)]\s+)")

@@ -24,6 +24,7 @@ from metast.knowledge.list_files import (
     numbered,
     table_rows,
     without_bullet,
+    without_totals,
 )
 from .type_names import same_type
 
@@ -56,7 +57,7 @@ def _term_column(header: Header, label: str) -> int | None:
 
 def _column(source: Source, lines: Iterable[str], header: Header, label: str) -> Iterator[str]:
     column = _term_column(header, label) or 0
-    for row in table_rows(source, lines, header):
+    for row in without_totals(source, table_rows(source, lines, header)):
         check_row(row, header, column)
         yield row[column]
     source.count(

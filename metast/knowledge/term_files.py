@@ -25,6 +25,7 @@ from metast.knowledge.list_files import (
     numbered,
     open_list,
     table_rows,
+    without_totals,
 )
 from .plain_lists import TERM_COLUMNS, check_row, plain_terms
 from .terms import Terms
@@ -51,7 +52,7 @@ def _table(source: Source, lines: Iterable[str], header: Header, label: str) -> 
     "The entries of a table, whose type is `label` if no column gives it."
     labels = header.column(*_LABEL_COLUMNS)
     terms, regexes = header.column("term", "terms"), header.column("regex")
-    for row in table_rows(source, lines, header):
+    for row in without_totals(source, table_rows(source, lines, header)):
         check_row(row, header, terms)
         yield _Entry(
             label if labels is None else row[labels],

@@ -27,6 +27,7 @@ from metast.knowledge.list_files import (
     open_list,
     table_rows,
     without_bullet,
+    without_totals,
 )
 
 # %% ../../nbs/knowledge/01_type_names.ipynb #979b4126
@@ -153,7 +154,7 @@ _DESCRIPTIONS = ("description", "desc", "definition", "meaning", "explanation", 
 
 def _table_entries(source: Source, lines: list[str], header: Header) -> Iterator[_Entry]:
     name, about = header.column(*_NAMES) or 0, header.column(*_DESCRIPTIONS)
-    for row in table_rows(source, lines, header):
+    for row in without_totals(source, table_rows(source, lines, header)):
         if about is None:
             yield _unquoted(row[name]), ""
         else:
@@ -164,7 +165,8 @@ def _table_entries(source: Source, lines: list[str], header: Header) -> Iterator
 def _headerless_entries(source: Source, lines: list[str]) -> Iterator[_Entry]:
     "The entries of a table that has no header, or only one column."
     delimiter = max(DELIMITERS, key=lambda x: sum(len(cells(line, x)) > 1 for line in lines))
-    rows = [[*filter(None, x)] for x in table_rows(source, lines, Header(0, delimiter, []))]
+    table = without_totals(source, table_rows(source, lines, Header(0, delimiter, [])))
+    rows = [[*filter(None, x)] for x in table]
     if rows and rows[0][0].casefold() in _NAMES and all(" " not in x for x in rows[0][1:]):
         source.count(f"lines taken for a header ({rows.pop(0)[0]})")
         rows = [row[:1] for row in rows]

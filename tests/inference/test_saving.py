@@ -5,9 +5,9 @@ import shutil
 from pathlib import Path
 
 import pytest
-from conftest import FIXTURES, Killed
+from conftest import FIXTURES, Killed, toy_corpus
 
-from metast import InputError, Tagger
+from metast import InputError, Tagger, fit
 
 RELEASED = FIXTURES / "ad27d7f"
 MINE = '{"city": ["Ulm"]}'
@@ -32,6 +32,14 @@ def test_a_users_own_term_list_outlives_any_save(plain, listed, tmp_path):
     assert (folder / "terms.json.bak").read_text() == MINE
     plain.save(folder, overwrite=True)
     assert [file.name for file in folder.glob("terms*")] == ["terms.json.bak"]
+
+
+def test_training_over_its_own_terms_input_keeps_that_file(plain, encoders, tmp_path):
+    plain.save(folder := tmp_path / "model")
+    (folder / "terms.json").write_text(MINE)
+    quick = {"preset": "smoke", "encoder": encoders["bert"], "settings": {"teacher_steps": 2}}
+    fit(toy_corpus(12), out=folder, overwrite=True, terms=folder / "terms.json", **quick)
+    assert (folder / "terms.json.bak").read_text() == MINE
 
 
 def test_an_edited_list_and_a_page_beside_the_folder_are_kept(listed, tmp_path):

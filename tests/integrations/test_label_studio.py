@@ -41,6 +41,12 @@ def test_predictions_have_the_offsets_that_the_browser_gave(plain):
         assert found["model_version"] == version and 0 < found["score"] <= 1
 
 
+def test_imported_suggestions_do_not_set_the_projects_model_version(cli):
+    texts = FIXTURES / "texts.txt"
+    tasks = json.loads(cli("suggest", FIXTURES / "onnx_v1", texts, "--to", "label-studio")[1])
+    assert {found["model_version"] for task in tasks for found in task["predictions"]} == {""}
+
+
 CITY = '<Labels name="l" toName="t"><Label value="city"/></Labels>'
 TEXT, OSLO = '<Text name="t" value="$text"/>', "fly to Oslo on Monday"
 FOUND = [("l", "t", 7, "city")]

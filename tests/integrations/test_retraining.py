@@ -15,14 +15,16 @@ from conftest import FIXTURES, toy_corpus
 from fastapi.testclient import TestClient
 from studio import LEFT, MODEL, PREDICT, SENT, SETUP, TYPES, annotating, finished, kept, send
 
-from metast import Example, Tagger
+from metast import Example, Span, Tagger
+from metast.data.corpora import read_snips
 from metast.data.partial import UNMARKED
 from metast.integrations import app, retraining, updating
 from metast.integrations.recipe import Job, Refusal, checked_recipe
 
 TRAIN = {"action": "START_TRAINING"}
 SETTINGS = {"teacher_steps": 60, "teacher_lr": 5e-3}
-QUICK = {"method": "supervised", "preset": "smoke", "settings": SETTINGS}
+POOL = [example.text for example in toy_corpus(1000, seed=7)]
+QUICK = {"method": "supervised", "preset": "smoke", "settings": SETTINGS, "unlabeled": POOL}
 
 
 def flights(label):
@@ -62,6 +64,21 @@ def test_a_model_learns_texts_of_one_kind_and_keeps_the_others(model, tmp_path, 
     assert not (work.result / "report.html").exists()
 
 
+def test_a_type_is_kept_that_the_whole_step_would_lose(model, tmp_path, monkeypatch):
+    def measured(old, tagger, new, known):
+        whole_step.append(tagger.evaluate(others).f1)
+        return step_back(old, tagger, new, known)
+
+    others, step_back, whole_step = toy_corpus(80, seed=3)[1::2], updating.step_back, []
+    monkeypatch.setattr(updating, "step_back", measured)
+    monkeypatch.setattr(updating, "_bundled_texts", lambda: toy_corpus(100, seed=8))
+    settings = SETTINGS | {"teacher_lr": 1e-2}
+    evidence = updating.update(work := job(model, tmp_path, NEW, unlabeled=None, settings=settings))
+    tagger = Tagger.load(work.result)
+    assert whole_step[-1] < 50 and tagger.evaluate(NEW).f1 == tagger.evaluate(others).f1 == 100
+    assert "In bundled sentences it keeps 25 of 25" in evidence
+
+
 def test_a_retraining_learns_from_a_list_and_from_weak_labels(model, tmp_path):
     known = {"terms": {"city": ["Oslo"]}, "weak": toy_corpus(40, seed=5), "method": "classic_st"}
     updating.update(work := job(model, tmp_path, NEW, **known))
@@ -86,9 +103,9 @@ def test_no_model_is_judged_on_its_own_texts(model, tmp_path, monkeypatch):
         trained.append({e.text for e in [*labeled, *pool]})
         return real_fit(labeled, **options)
 
-    def check_kept(before, after, taught):
-        probes.extend(e.text for e in before)
-        return real_check(before, [Example(e.text, []) for e in after], taught)
+    def check_kept(asked, tagged):
+        probes.extend(asked.texts)
+        return real_check(asked, [Example(e.text, []) for e in tagged])
 
     monkeypatch.setattr(updating, "fit", fit)
     monkeypatch.setattr(updating, "check_kept", check_kept)
@@ -97,7 +114,34 @@ def test_no_model_is_judged_on_its_own_texts(model, tmp_path, monkeypatch):
         updating.update(job(model, tmp_path, NEW, unlabeled=pool))
     first, second, final = trained
     assert not first & second and first | second == {e.text for e in NEW} <= final
-    assert len(probes) == 50 and set(pool) - final == set(probes)
+    assert len(set(pool) - final) == 50 and len(probes) == 25 and not final.intersection(probes)
+
+
+@pytest.mark.parametrize("pool", [[], POOL[:50]], ids=["no raw text", "too little"])
+def test_a_model_that_forgets_is_refused_without_raw_text(model, tmp_path, monkeypatch, pool):
+    bundled = [Example(f"play some jazz now {n}") for n in range(30)]
+    monkeypatch.setattr(updating, "_bundled_texts", lambda: bundled)
+    renamed = [Example(f"play some jazz now {n} ?", [(10, 14, "mood")]) for n in range(12)]
+    with pytest.raises(Refusal, match=r"forgets\. In bundled sentences it keeps 0 of \d\d "):
+        updating.update(job(model, tmp_path, renamed, unlabeled=pool))
+
+
+def test_bundled_sentences_stand_in_for_raw_text(model, tmp_path):
+    old, sure = Tagger.load(model), Span(0, 1, "music genre", score=0.9)
+    old.predict = lambda texts: [Example(e.text, [sure]) for e in texts]
+    annotated = Example(read_snips("dev")[0].text, [(0, 1, "city")])
+    probes = updating.choose_probes(job(model, tmp_path, [annotated]), old, [])
+    assert probes.source == "bundled sentences" and len(probes.texts) == 60
+    assert annotated.text not in probes.texts
+
+
+def test_nothing_is_trained_whose_forgetting_could_not_be_measured(model, tmp_path, monkeypatch):
+    monkeypatch.setattr(updating, "_bundled_texts", lambda: [Example("thanks a lot")] * 50)
+    monkeypatch.setattr(updating, "fit", None)
+    with pytest.raises(Refusal, match=r"still finds music genre\..* --unlabeled"):
+        updating.update(job(model, tmp_path, NEW, unlabeled=None))
+    listed = Tagger.load(FIXTURES / "ad27d7f/model")  # which has `order` from a pattern
+    assert not updating.choose_probes(job(model, tmp_path, toy_corpus(4)), listed, []).spans
 
 
 def test_a_type_that_was_offered_and_never_used_is_unlearnt(model, tmp_path, caplog):

@@ -7,6 +7,7 @@ import pytest
 
 from metast import InputError
 from metast.knowledge.term_files import read_terms
+from metast.knowledge.type_names import read_types
 
 TABLE = 'term,label\nOslo,city\n"Smith, J.",person\n'
 
@@ -87,6 +88,38 @@ def test_a_bad_list_is_refused_with_its_line(tmp_path, name, content, message):
 def test_the_terms_of_one_type_as_people_save_them(tmp_path, name, content):
     (tmp_path / name).write_text(content)
     assert read_terms(f"country={tmp_path / name}").listed == {"country": ["Norway", "Sri Lanka"]}
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        "Shell,70\nEquinor,30\nTotal,100",
+        'Shell,"$1,200.5"\nEquinor,$300\nGrand Total,"$1,500.50"',
+        'Shell,"1.200,5"\nEquinor,"0,25"\nTOTAL:,"1.200,75"',
+        "Shell,NL\nEquinor,NO\nTotal,2",
+        "Shell,70\nEquinor,30\nSubtotal,100\nShell,1\nShell,4\nSubtotal,5\nTotal,105",
+    ],
+)
+def test_a_row_of_totals_is_no_term(tmp_path, rows, caplog):
+    (file := tmp_path / "a.csv").write_text(f"name,other\n{rows}\n")
+    assert set(read_terms(f"firm={file}").listed["firm"]) == {"Shell", "Equinor"}
+    assert "rows of totals skipped" in caplog.text
+
+
+def test_a_row_of_totals_in_a_workbook_or_among_types(tmp_path):
+    table = {"term": ["Oslo", "Lima", "Total"], "label": ["city", "city", ""], "n": [4, 5, 9]}
+    pd.DataFrame(table).to_excel(tmp_path / "a.xlsx", index=False)
+    assert read_terms(tmp_path / "a.xlsx").listed == {"city": ["Oslo", "Lima"]}
+    (tmp_path / "a.csv").write_text("name,description,n\ncity,a town,4\nday,a date,5\nTotal,,9\n")
+    assert [*read_types(tmp_path / "a.csv")] == ["city", "day"]
+
+
+@pytest.mark.parametrize("others", ["70 30 90", "1 2 3", "0 1 2", "0 0 0", "NL NO FR"])
+def test_a_firm_may_be_called_total(tmp_path, others):
+    firms = ["Shell", "Equinor", "Total"]
+    rows = map(",".join, zip(firms, others.split(), strict=True))
+    (file := tmp_path / "a.csv").write_text("\n".join(["name,other", *rows]))
+    assert read_terms(f"firm={file}").listed == {"firm": firms}
 
 
 @pytest.mark.parametrize(
