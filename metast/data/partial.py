@@ -10,7 +10,7 @@ import os
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from .example import Example, Span
+from .example import Example, Span, crosses, is_flat
 from .files.source import Readable
 from ..errors import notice
 
@@ -52,11 +52,18 @@ def marking(parts: Sequence[tuple[str, list[Example]]], known: Iterable[str]) ->
     return joined
 
 
-def filled(example: Example, more: Iterable[Span]) -> Example:
-    "`example` with those of `more` that overlap none of its spans."
+def filled(example: Example, more: Iterable[Span], nested: bool = False) -> Example:
+    "`example` with those of `more` that fit beside its spans, or if spans nest, in or around them."
     spans = [*(example.spans or [])]
+    nested = nested or not is_flat(spans)
+
+    def clash(new: Span, span: Span) -> bool:
+        if nested:
+            return crosses(new, span) or (new.start, new.end) == (span.start, span.end)
+        return new.start < span.end and span.start < new.end
+
     for new in more:
-        if all(new.end <= span.start or span.end <= new.start for span in spans):
+        if not any(clash(new, span) for span in spans):
             spans.append(new)
     return replace(example, spans=spans)
 
