@@ -1931,6 +1931,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '', 'doc_host': '', 'git_url
                                                                                     'metast/inference/tagger.py'),
                                          'metast.inference.tagger.Tagger.load': ( 'inference/tagger.html#tagger.load',
                                                                                   'metast/inference/tagger.py'),
+                                         'metast.inference.tagger.Tagger.nests': ( 'inference/tagger.html#tagger.nests',
+                                                                                   'metast/inference/tagger.py'),
                                          'metast.inference.tagger.Tagger.predict': ( 'inference/tagger.html#tagger.predict',
                                                                                      'metast/inference/tagger.py'),
                                          'metast.inference.tagger.Tagger.save': ( 'inference/tagger.html#tagger.save',

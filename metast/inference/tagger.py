@@ -110,13 +110,18 @@ class Tagger:
     def _finished(self, tagged: list[Example]) -> list[Example]:
         if line := self.record.get("calibration"):
             tagged = calibrated(tagged, line)
-        return [*map(self.terms.revise, tagged)] if self.terms else tagged
+        return [self.terms.revise(e, self.nests) for e in tagged] if self.terms else tagged
 
     @property
     def labels(self) -> list[str]:
         "The entity types that this tagger knows."
         own = [tag[2:] for tag in self.network.tags[1::2]]
         return [*dict.fromkeys([*own, *self.rules.listed])] if self.rules else own
+
+    @property
+    def nests(self) -> bool:
+        "Whether its spans may overlap."
+        return "nesting" in self.record["reading"]
 
     def __repr__(self) -> str:
         return f"Tagger(method={self.record['method']!r}, labels={self.labels})"
@@ -140,7 +145,7 @@ class Tagger:
         examples = _listed(texts, "predict", text_column)
         tagged = self._finished(self._found(examples))
         if rules:
-            tagged = [overruled(example, rules) for example in tagged]
+            tagged = [overruled(example, rules, self.nests) for example in tagged]
         return [above(example, min_score) for example in tagged] if min_score else tagged
 
     def suggest(

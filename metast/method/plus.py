@@ -4,8 +4,8 @@
 
 # %% auto #0
 __all__ = ['BERT', 'TINY', 'DEFAULT_SETTINGS', 'LEAST_FOR_LARGE', 'STUDENT_RATE', 'SMALL_STUDENT_STEPS', 'MULTILINGUAL_BERT',
-           'MANY_LABELS', 'MOST_GOLD_GROWTH', 'REPEATS_ALONE', 'REPEATS_ON_DOCUMENTS', 'LEARNT', 'LEAST_GAIN',
-           'OUTSIDE_SHARE', 'LEAST_VOTE', 'METAST_PLUS', 'suited_committee', 'with_student', 'adapt_default',
+           'MANY_LABELS', 'MOST_GOLD_GROWTH', 'OUTSIDE_SHARE_ON_DOCUMENTS', 'REPEATS_ALONE', 'REPEATS_ON_DOCUMENTS',
+           'LEARNT', 'LEAST_GAIN', 'LEAST_VOTE', 'METAST_PLUS', 'suited_committee', 'with_student', 'adapt_default',
            'train_until_learnt', 'mask_pieces', 'with_priors', 'penalise_starts', 'calibrate_default', 'default_method']
 
 # %% ../../nbs/method/09_default.ipynb #42dc5d98
@@ -63,6 +63,7 @@ DEFAULT_SETTINGS = by_preset({
     "names_vote":        (0,         0,         0,        0),  # a scale, not a weight
     "pseudo_labels":     ("viterbi", "viterbi", "argmax", "argmax"),
     "start_penalty":     (3,         3,         0,        0),
+    "outside_share":     (1 / 3,     1 / 3,     1 / 3,    1 / 3),  # of that penalty
     "outside_bias":      (0,         0,         0,        0),
     # 4. Lists
     "claim_weight":      (10,        10,        10,       10),  # of confirmed entities
@@ -139,6 +140,7 @@ def with_student(settings: Settings, request: Request) -> Settings:
 # %% ../../nbs/method/09_default.ipynb #d00ec4b0
 MANY_LABELS = 2  # a growth of the budget: about 15,000 labelled words
 MOST_GOLD_GROWTH = 4
+OUTSIDE_SHARE_ON_DOCUMENTS = 2 / 3
 REPEATS_ALONE = 5  # of a teacher that has no adviser
 REPEATS_ON_DOCUMENTS = 2  # whose labels are too noisy ever to be fitted
 
@@ -159,6 +161,8 @@ def adapt_default(settings: Settings, request: Request) -> Settings:
 
     if not request.labeled_words:  # the names find too few entities as it is
         settings = replace(settings, start_penalty=0)
+    if request.documents:  # they are mostly outside, so the teachers find too little
+        settings = replace(settings, outside_share=OUTSIDE_SHARE_ON_DOCUMENTS)
     if request.growth > MANY_LABELS:  # the other voters could not keep up with the teacher
         gold_batch = round(settings.gold_batch * min(request.growth, MOST_GOLD_GROWTH))
         settings = replace(settings, advisers="", lstm_weight=0, gold_batch=gold_batch)
@@ -203,16 +207,13 @@ def mask_pieces(run: Run, window: Window) -> Window:
     return window if mask is None else replace(window, pieces=np.where(hidden, mask, window.pieces))
 
 # %% ../../nbs/method/09_default.ipynb #eb49c2e8
-OUTSIDE_SHARE = 1 / 3  # of the penalty
-
-
-def with_priors(scores: LogProbs, start_penalty: float, outside_bias: float) -> LogProbs:
+def with_priors(scores: LogProbs, settings: Settings) -> LogProbs:
     "`scores` with less for starting an entity, and with `outside_bias` more for `O`."
-    if not (start_penalty or outside_bias):
+    if not (settings.start_penalty or settings.outside_bias):
         return scores
     moves = np.zeros(scores.shape[1], np.float32)
-    moves[0] = outside_bias - OUTSIDE_SHARE * start_penalty
-    moves[1::2] = -start_penalty
+    moves[0] = settings.outside_bias - settings.outside_share * settings.start_penalty
+    moves[1::2] = -settings.start_penalty
     return combine([scores + moves])
 
 # %% ../../nbs/method/09_default.ipynb #fb98391e
@@ -224,7 +225,7 @@ def penalise_starts(run: Run) -> None:
     bias = head.get_parameter("bias").data
     starts = slice(1, 2) if isinstance(head, SharedHead) else slice(1, None, 2)
     bias[starts] -= run.settings.start_penalty
-    bias[0] -= OUTSIDE_SHARE * run.settings.start_penalty
+    bias[0] -= run.settings.outside_share * run.settings.start_penalty
 
 # %% ../../nbs/method/09_default.ipynb #ab838b4b
 def calibrate_default(run: Run, preset: str, evidence: Mapping[str, float]) -> Estimates:
@@ -277,7 +278,7 @@ def default_method() -> Method:
         settings = run.settings
         scores = vote(run, windows)  # 3. Each in turn learns the shots and scores the raw text.
         if r == 1:
-            scores = [with_priors(x, settings.start_penalty, settings.outside_bias) for x in scores]
+            scores = [with_priors(x, settings) for x in scores]
         scores = apply_lists(run, windows, scores)  # 4. The user's lists correct the result.
         return list(map(LABELINGS[settings.pseudo_labels], windows, scores))
 

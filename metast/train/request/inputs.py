@@ -21,7 +21,7 @@ from metast.data.annotated import (
     only_annotated,
 )
 from ...data.checking import conflicting_texts, shared_texts
-from ...data.example import Example, Span, outermost
+from ...data.example import Example, Span, inner
 from ...data.files.archive import spool
 from ...data.files.reading import as_examples
 from ...data.files.source import Readable, ReadOptions, shown
@@ -175,9 +175,9 @@ def _warn_about(inputs: Inputs, types: set[str]) -> None:
             f"Spans with an edge on a space, or at a rare place inside a word: {len(inexact)}, "
             f"such as {inexact[0].label} {shown(inexact[0].text)}. Training uses whole words there."
         )
-    inner = sum(len(e.spans or []) - len(outermost(e.spans or [])) for e in shots)
-    if inner and "nesting" not in inputs.reading:
-        notice(f"Spans that overlap a longer one: {inner}, too few to learn. Training skips them.")
+    count = sum(len(inner(e.spans or [])) for e in shots)
+    if count and "nesting" not in inputs.reading:
+        notice(f"Spans that overlap a longer one: {count}, too few to learn. Training skips them.")
     alike = groupby(shots, lambda e: e.meta.get(UNMARKED))  # files that mark other types agree
     if twice := [text for _, part in alike for text in conflicting_texts([*part])]:
         found = f"Texts labelled more than once, in different ways: {len(twice)}"

@@ -61,7 +61,7 @@ def with_old_types(old: Tagger, shots: Sequence[Example], pool: Sequence[Example
     completed = []
     for shot, guess in zip(shots, old.predict(shots), strict=True):
         unmarked = shot.meta.get(UNMARKED, [])
-        whole = filled(shot, (s for s in guess.spans or [] if s.label in unmarked))
+        whole = filled(shot, (s for s in guess.spans or [] if s.label in unmarked), old.nests)
         still_unmarked = [label for label in unmarked if label not in old.labels]
         unknown = {UNKNOWN: shot.meta[UNKNOWN]} if UNKNOWN in shot.meta else {}
         completed.append(replace(whole, meta={**unknown, UNMARKED: still_unmarked}))

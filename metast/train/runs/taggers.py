@@ -111,7 +111,8 @@ class Training(Runner[Tagger]):
         network = for_tagging(self.run.network, self.job.settings.precision)
         found = predict_units(network, self.test, self.job.record["reading"])
         if terms := term_list(self.run, final=not self.run.pool):
-            found = [terms.revise(example) for example in found]
+            nested = "nesting" in self.job.record["reading"]
+            found = [terms.revise(example, nested) for example in found]
         for note in self.run.assessment.notes:
             if note not in self.monitor.notes:
                 self.monitor.note(note)
