@@ -64,6 +64,7 @@ website:
       - section: Results and speed
         contents:
           - experiments/01_results.ipynb
+          - experiments/15_real_text.ipynb
           - experiments/02_paper.ipynb
           - experiments/03_tiny_encoder.ipynb
           - experiments/04_baselines.ipynb
