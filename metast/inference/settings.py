@@ -258,6 +258,7 @@ class Request:
     types: int = 0  # that the shots mark
     terms: bool = False  # whether there is a term list
     weak: bool = False  # or weak labels
+    named_only: bool = False  # whether some type has a name and no label
     documents: bool = False  # whether the labelled texts are longer than a line
     sample: Sequence[str] = ()  # of the texts, labelled or not
     gpu_memory: float = math.inf  # in bytes; no limit on a processor

@@ -141,6 +141,7 @@ def resolve(
     *,
     terms: bool = False,  # whether the run has a term list
     weak: bool = False,  # or weak labels
+    named_only: bool = False,  # or a type that has a name and no label
     documents: bool = False,  # whether the shots are passages of those
     second_readings: int = 0,  # of nested entities, which join the shots
 ) -> tuple[str, Settings]:
@@ -159,7 +160,9 @@ def resolve(
     settings = BASELINE_PRESETS[preset]
     for table in method.settings, method.budget:
         settings = override(settings, {**table.get("all", {}), **table.get(preset, {})})
-    request = Request(preset, changes, terms=terms, weak=weak, documents=documents)
+    request = Request(
+        preset, changes, terms=terms, weak=weak, named_only=named_only, documents=documents
+    )
     if preset == "gpu":
         request = replace(request, gpu_memory=_gpu_memory(changes))
     if data:

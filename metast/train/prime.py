@@ -19,28 +19,28 @@ from ..inference.record import Record
 from ..inference.saving import saving
 from ..inference.settings import Settings, by_preset, override
 from ..method.priming import train_primer
-from ..model.primer import DISTIL, E5, LARGE, Primer
+from ..model.primer import DISTIL, E5, LARGE, MULTI, Primer
 from .request.planning import check_seed, new_record
 from .runs.resuming import Candidate, run_in
 
 # %% ../../nbs/train/13_prime.ipynb #be56326b
 # fmt: off
 _RECIPES = by_preset({
-    "preset":         (E5,   DISTIL, LARGE, "other"),
-    "teacher_steps":  (2000, 1400,   1600,  1400),
-    "teacher_lr":     (3e-4, 1.5e-4, 5e-5,  1e-4),
-    "head_lr_factor": (1,    3,      6,     3),
-    "weight_decay":   (5e-6, 0,      0,     0),
-    "primer_rank":    (128,  128,    48,    128),
+    "preset":         (E5,   DISTIL, LARGE, MULTI,  "other"),
+    "teacher_steps":  (2000, 1400,   1600,  1600,   1400),
+    "teacher_batch":  (128,  128,    128,   48,     128),
+    "teacher_lr":     (3e-4, 1.5e-4, 5e-5,  2.5e-4, 1e-4),
+    "head_lr_factor": (1,    3,      6,     1,      3),
+    "weight_decay":   (5e-6, 0,      0,     0,      0),
+    "primer_rank":    (128,  128,    48,    128,    128),
+    "names_by_e5":    (True, True,   True,  False,  True),
 })
 # fmt: on
 _EVERY_RECIPE = Settings(
     dropout=0.1,
     freeze_embeddings=True,
     frozen_depth=0.34,
-    teacher_batch=128,
     warmup_steps=60,
-    names_by_e5=True,
 )
 
 

@@ -14,12 +14,12 @@ from metast import Example
 from metast.data.tags import from_tokens
 from metast.inference.settings import MULTILINGUAL
 from metast.method import plus
-from metast.method.committee import PACES
+from metast.method.committee import MULTI_BERT, PACES
 from metast.method.names import fold_head, with_shared_head
 from metast.method.plus import DEFAULT_SETTINGS, METAST_PLUS
 from metast.method.self_training import train_student, uniform_weights
 from metast.method.teacher import train_teacher
-from metast.model.primer import DISTIL, E5, LARGE, adviser_primers
+from metast.model.primer import BUNDLED_PRIMERS, DISTIL, E5, LARGE, MULTI, adviser_primers
 from metast.train.presets import BASELINE_PRESETS, resolve
 
 
@@ -130,13 +130,15 @@ SPANISH, RUSSIAN = "La junta de Acme se reunió en Oslo", "Совет Acme со�
     [
         ("laptop", inf, CASED, None, DISTIL, [E5]),
         ("laptop", inf, CASED.lower(), None, E5, [DISTIL]),
-        ("laptop", inf, SPANISH, None, E5, [DISTIL]),
-        ("laptop", inf, RUSSIAN, None, MULTILINGUAL["laptop"], []),
+        ("laptop", inf, SPANISH, None, MULTI_BERT, [MULTI]),
+        ("laptop", inf, RUSSIAN, None, MULTI_BERT, [MULTI]),
+        ("laptop", inf, RUSSIAN, MULTI, MULTI, [MULTI_BERT]),
+        ("laptop", inf, SPANISH, "mine", "mine", []),
         ("laptop", inf, CASED, E5, E5, [DISTIL]),
         ("laptop", inf, CASED, LARGE, LARGE, [DISTIL, E5]),
         ("gpu", 15e9, CASED.lower(), None, LARGE, [E5]),
         ("gpu", 15e9, CASED, E5, E5, [LARGE]),
-        ("gpu", 15e9, RUSSIAN, None, MULTILINGUAL["gpu"], []),
+        ("gpu", 15e9, RUSSIAN, None, MULTILINGUAL["gpu"], [MULTI_BERT, MULTI]),
         ("gpu", 4e9, CASED, None, DISTIL, [E5]),
         ("gpu", 4e9, CASED.lower(), None, E5, [DISTIL]),
     ],
@@ -148,10 +150,17 @@ def test_the_student_suits_the_text_and_the_card(
     texts = [from_tokens(text.split(), None)] * 540
     settings = resolve(preset, "metast_plus", named, {}, (texts, texts))[1]
     assert (settings.encoder, settings.adviser_names) == (student, advisers)
-    assert bool(settings.primer) == bool(advisers) != bool(settings.teacher_repeats)
-    if advisers:
+    assert bool(advisers) != bool(settings.teacher_repeats)
+    primed = [bool(primer) for primer in (settings.primer, *adviser_primers(settings))]
+    assert primed == [member in BUNDLED_PRIMERS for member in (student, *advisers)]
+    if student in PACES:
         assert settings.teacher_lr == PACES[student].lr
-        assert adviser_primers(settings) == ["bundled"] * len(advisers)
+
+
+def test_a_type_with_only_a_name_gets_the_multilingual_student_that_reads_names():
+    texts = [from_tokens(SPANISH.split(), None)] * 540
+    settings = resolve("laptop", "metast_plus", None, {}, (texts, texts), named_only=True)[1]
+    assert (settings.encoder, settings.primer) == (MULTI, "bundled")
 
 
 def test_no_primer_means_none_for_any_member():

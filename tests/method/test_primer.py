@@ -57,14 +57,15 @@ def fit(encoders, primer):
 def test_a_bundled_primer_is_pinned_credited_and_of_the_commands_rank(encoder):
     primer = Primer.load("bundled", encoder)
     assert primer.revision(encoder)[:7] in (bundled("primers") / "README.md").read_text()
-    assert primer.revision("a/copy") is None and primer.origin["names"] == E5
+    assert primer.revision("a/copy") is None
+    assert (primer.origin.get("names") == E5) == priming.priming_settings(encoder).names_by_e5
     ranks = {len(factor) for key, factor in primer.tensors.items() if key.endswith("/1")}
     assert ranks == {priming.priming_settings(encoder).primer_rank}
 
 
 def test_the_primers_leave_room_in_the_wheel():
     files = (bundled("primers") / name / PRIMER_FILE for name in BUNDLED_PRIMERS.values())
-    assert sum(len(file.read_bytes()) for file in files) < 35e6
+    assert sum(len(file.read_bytes()) for file in files) < 40e6
 
 
 def test_a_primer_loads_its_own_revision_of_the_encoder(encoders, primer, monkeypatch):

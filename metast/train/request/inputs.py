@@ -70,12 +70,17 @@ class Inputs:
     only_listed: Sequence[str] = ()  # the types that nothing but `terms` knows
 
     @cached_property
-    def reading(self) -> Reading:
-        "How the model will read a text."
+    def named_only(self) -> bool:
+        "Whether some type is known only by its name."
         marked = {span.label for e in self.labeled for span in e.spans or []}
         marked.update(self.earlier.types if self.earlier else [])
+        return bool(set(self.types) - marked)
+
+    @cached_property
+    def reading(self) -> Reading:
+        "How the model will read a text."
         weak = [example for source in self.weak for example in source.examples]
-        own = reading_of(self.labeled, weak, named_only=bool(set(self.types) - marked))
+        own = reading_of(self.labeled, weak, self.named_only)
         return either(own, self.earlier.record["reading"]) if self.earlier else own
 
     @cached_property

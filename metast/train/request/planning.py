@@ -188,6 +188,7 @@ def plan(
             (data.shots, data.pool),
             terms=bool(data.terms),
             weak=bool(data.weak),
+            named_only=data.named_only,
             documents=data.reading["unit"] == "document",
             second_readings=len(inner_shots(data.shots, nesting)) if nesting else 0,
         )

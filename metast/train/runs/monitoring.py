@@ -62,6 +62,7 @@ def pool_doubts(
 # %% ../../../nbs/train/runs/05_monitoring.ipynb #37d465ce
 _MONITORED_SHOTS = 150  # windows
 _MONITORED_POOL = 300
+_PASSAGE = 3  # windows; a passage of a document counts as so many
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,11 +82,12 @@ class StageMetrics:
         return float((self.tags > 0).mean())
 
 
-def measure_stage(run: Run, name: str) -> StageMetrics:
+def measure_stage(run: Run, name: str, passages: bool = False) -> StageMetrics:
     "Measure the network as it is now, and empty the stage's log."
     network, log = run.network, run.log
-    shots = spread(run.shots, _MONITORED_SHOTS)
-    pool = spread(run.pool, _MONITORED_POOL) or shots
+    size = _PASSAGE if passages else 1
+    shots = spread(run.shots, _MONITORED_SHOTS // size)
+    pool = spread(run.pool, _MONITORED_POOL // size) or shots
     on_pool = [*map(viterbi, log_probs(network, pool, "monitoring"))]
     on_shots = [*map(viterbi, log_probs(network, shots, "monitoring"))]
     gold = entities(network, [window.tags for window in shots])
@@ -120,8 +122,9 @@ _CLEARLY_BETTER = 0.1  # in the share of the shots' entities that are found
 class Monitor:
     "Measures each stage of `run`, and remembers the last good one."
 
-    def __init__(self, run: Run):
+    def __init__(self, run: Run, passages: bool = False):
         self.run = run
+        self.passages = passages  # whether its windows are those
         self.metrics: list[StageMetrics] = []
         self.notes: list[str] = []
         self.last_good = self.reference = 0  # indices into the metrics
@@ -148,7 +151,7 @@ class Monitor:
 
     def measure(self, name: str) -> None:
         "Take in the stage that has just ended."
-        now = measure_stage(self.run, name)
+        now = measure_stage(self.run, name, self.passages)
         self.metrics.append(now)
         if now.fit > self.metrics[self.reference].fit + _CLEARLY_BETTER:
             self.reference = len(self.metrics) - 1

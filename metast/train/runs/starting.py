@@ -18,7 +18,7 @@ from ...data.sampling import spread
 from ...engine.checkpoints import Journal
 from ...engine.run import Run, start_run
 from ...inference.record import Nesting
-from ...inference.settings import MULTILINGUAL
+from ...inference.settings import MULTILINGUAL, SCALED_PRESETS
 from ...inference.tagger import Tagger
 from ...inference.units import shots_as_read, unit_examples
 from ...inference.windows import all_windows
@@ -26,8 +26,9 @@ from ...knowledge.sources import favouring, label_sources
 from ...knowledge.type_names import in_words
 from ...knowledge.voters import Voter
 from ...knowledge.weak import Weak
+from ...method.committee import MULTI_BERT
 from ...method.nesting import inner_shots, reading_windows, with_readings
-from ...model.primer import ENGLISH
+from ...model.primer import ENGLISH, adviser_primers
 from ..presets import resolve
 from ..request.planning import Job
 from .continuing import OldVoter, old_network, with_old_head, with_old_types
@@ -104,18 +105,18 @@ def _encoder_notes(job: Job, run: Run) -> Iterator[str]:
     settings = job.settings
     preset, usual = resolve(job.record["preset"], job.method, None, {})
     chosen = not (job.record["encoder_named"] or job.inputs.earlier)
-    if chosen and settings.encoder in MULTILINGUAL.values():
+    if chosen and settings.encoder in (MULTI_BERT, *MULTILINGUAL.values()):
         advisers = f", advised by {' and '.join(settings.adviser_names)}"
         helped = advisers if settings.advisers and job.pool else ""
         yield f"The text is not English, so the encoder is {settings.encoder}{helped}."
         return
-    if preset in MULTILINGUAL and settings.encoder in (*ENGLISH, usual.encoder):
+    if preset in SCALED_PRESETS and settings.encoder in (*ENGLISH, usual.encoder):
         windows = spread(run.shots + run.pool, LANGUAGE_SAMPLE)
         if "English" not in writing([" ".join(window.words) for window in windows]):
             found = f"The text does not look English, which {settings.encoder} was trained on."
-            yield f"{found} On held-out texts, compare --encoder {MULTILINGUAL[preset]}."
+            yield f"{found} With no --encoder, the default method takes a multilingual one."
         return
-    if chosen or settings.encoder == usual.encoder:
+    if chosen or settings.encoder in (usual.encoder, MULTI_BERT):
         return
     if usual.primer and not settings.primer and "primer" not in job.record["changed"]:
         yield f"No bundled primer is for {settings.encoder}. `metast prime` makes one."
@@ -125,7 +126,8 @@ def _encoder_notes(job: Job, run: Run) -> Iterator[str]:
 
 
 def _name_notes(job: Job, run: Run) -> Iterator[str]:
-    if job.settings.primer and job.method.reads_names:
+    primed = job.settings.primer or any(adviser_primers(job.settings))
+    if primed and job.method.reads_names:
         names = [tag[2:] for tag in run.network.tags[1::2]]
         if codes := [name for name in names if not (in_words(name) or run.types.get(name))]:
             advice = "A description of each in --types would help."

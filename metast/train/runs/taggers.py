@@ -101,7 +101,8 @@ class Training(Runner[Tagger]):
         self.voters = _voter_work(job, run, sizes)
         run.log.voted = bool(self.history)  # perhaps before the checkpoint
         self.test = job.inputs.test or []
-        self.monitor = Monitor(run)
+        documents = job.record["reading"]["unit"] == "document"
+        self.monitor = Monitor(run, passages=documents and bool(job.record.get("cuts_pool")))
         counts = len(job.inputs.labeled), len(job.inputs.unlabeled)
         doubts = pool_doubts(run.shots, run.pool, *counts) if run.pool else []
         for note in doubts + starting_notes(job, run):
