@@ -96,7 +96,6 @@ class DefaultSettings:
     claim_weight: float = 10.0  # how much more an entity counts if a list or weak labels confirm it
     mask_rate: float = 0.15  # the share of pieces hidden from the student
     start_penalty: float = 0.0  # against splitting an entity, in the labels and the model
-    outside_share: float = 1 / 3  # of start_penalty, which each word outside an entity pays
     outside_bias: float = 0.0  # added to the log-probability of O in the first pseudo-labels
 
 
@@ -181,7 +180,6 @@ _MAY_BE_ZERO = {
     "lstm_weight",
     "names_vote",
     "outside_bias",
-    "outside_share",
     "start_penalty",
     "teacher_repeats",
     "warmup_steps",

@@ -4,14 +4,15 @@
 
 # %% auto #0
 __all__ = ['BERT', 'TINY', 'DEFAULT_SETTINGS', 'LEAST_FOR_LARGE', 'STUDENT_RATE', 'SMALL_STUDENT_STEPS', 'FOREIGN_BATCH',
-           'MANY_LABELS', 'MOST_GOLD_GROWTH', 'OUTSIDE_SHARE_ON_DOCUMENTS', 'REPEATS_ALONE', 'REPEATS_ON_DOCUMENTS',
-           'LEARNT', 'LEAST_GAIN', 'LEAST_VOTE', 'METAST_PLUS', 'suited_committee', 'with_student',
-           'for_other_languages', 'adapt_default', 'train_until_learnt', 'mask_pieces', 'with_priors',
-           'penalise_starts', 'calibrate_default', 'default_method']
+           'MANY_LABELS', 'MOST_GOLD_GROWTH', 'REPEATS_ALONE', 'MANY_IN_DOCUMENTS', 'HURRY', 'LEARNT', 'LEAST_GAIN',
+           'OUTSIDE_SHARE', 'LEAST_VOTE', 'METAST_PLUS', 'suited_committee', 'with_student', 'for_other_languages',
+           'adapt_default', 'train_until_learnt', 'mask_pieces', 'with_priors', 'penalise_starts', 'calibrate_default',
+           'default_method']
 
 # %% ../../nbs/method/09_default.ipynb #42dc5d98
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -74,7 +75,6 @@ DEFAULT_SETTINGS = by_preset({
     "names_vote":        (0,         0,         0,        0),  # a scale, not a weight
     "pseudo_labels":     ("viterbi", "viterbi", "argmax", "argmax"),
     "start_penalty":     (3,         3,         0,        0),
-    "outside_share":     (1 / 3,     1 / 3,     1 / 3,    1 / 3),  # of that penalty
     "outside_bias":      (0,         0,         0,        0),
     # 4. Lists
     "claim_weight":      (10,        10,        10,       10),  # of confirmed entities
@@ -156,9 +156,9 @@ def for_other_languages(settings: Settings) -> Settings:
 # %% ../../nbs/method/09_default.ipynb #d00ec4b0
 MANY_LABELS = 2  # a growth of the budget: about 15,000 labelled words
 MOST_GOLD_GROWTH = 4
-OUTSIDE_SHARE_ON_DOCUMENTS = 2 / 3
 REPEATS_ALONE = 5  # of a teacher that has no adviser
-REPEATS_ON_DOCUMENTS = 2  # whose labels are too noisy ever to be fitted
+MANY_IN_DOCUMENTS = 1.25  # about 6,000 words
+HURRY = 1.5  # a factor of the teacher's learning rate
 
 
 def adapt_default(settings: Settings, request: Request) -> Settings:
@@ -178,14 +178,16 @@ def adapt_default(settings: Settings, request: Request) -> Settings:
 
     if not request.labeled_words:  # the names find too few entities as it is
         settings = replace(settings, start_penalty=0)
-    if request.documents:  # they are mostly outside, so the teachers find too little
-        settings = replace(settings, outside_share=OUTSIDE_SHARE_ON_DOCUMENTS)
-    if request.growth > MANY_LABELS:  # the other voters could not keep up with the teacher
+    hurried = request.preset == "laptop" and request.documents
+    hurried = hurried and request.growth > MANY_IN_DOCUMENTS
+    if hurried:
+        settings = replace(settings, teacher_lr=round(HURRY * settings.teacher_lr, 8))
+    if hurried or request.growth > MANY_LABELS:  # the others could not keep up with the teacher
         gold_batch = round(settings.gold_batch * min(request.growth, MOST_GOLD_GROWTH))
         settings = replace(settings, advisers="", lstm_weight=0, gold_batch=gold_batch)
     if not changes.get("advisers", settings.advisers):
-        repeats = REPEATS_ON_DOCUMENTS if request.documents else REPEATS_ALONE
-        settings = replace(settings, teacher_repeats=repeats)
+        repeats = max(int(request.growth), 1) if request.documents else REPEATS_ALONE
+        settings = replace(settings, teacher_repeats=min(repeats, REPEATS_ALONE))
     if request.terms:  # each student labels the pool better than the last
         return replace(settings, rounds=max(settings.rounds, 3))
     if request.weak:
@@ -203,14 +205,13 @@ def train_until_learnt(run: Run, name: str) -> None:
         train_teacher(run, name)
         return
 
-    def train() -> float:
+    def train(last: bool) -> float:
         train_teacher(run, name)
-        recall, _ = shots_found(run)
-        return recall
+        return LEARNT if last else shots_found(run)[0]
 
-    before = -1.0
-    for repeat in range(1 + run.settings.teacher_repeats):
-        found = run.once(f"fit {repeat}", train)  # a resumed run does not do it twice
+    before, most = -1.0, run.settings.teacher_repeats
+    for repeat in range(1 + most):
+        found = run.once(f"fit {repeat}", partial(train, repeat == most))  # a resumed run has it
         if found >= LEARNT or found < before + LEAST_GAIN:
             return
         before = found
@@ -224,12 +225,15 @@ def mask_pieces(run: Run, window: Window) -> Window:
     return window if mask is None else replace(window, pieces=np.where(hidden, mask, window.pieces))
 
 # %% ../../nbs/method/09_default.ipynb #eb49c2e8
+OUTSIDE_SHARE = 1 / 3  # of the penalty
+
+
 def with_priors(scores: LogProbs, settings: Settings) -> LogProbs:
     "`scores` with less for starting an entity, and with `outside_bias` more for `O`."
     if not (settings.start_penalty or settings.outside_bias):
         return scores
     moves = np.zeros(scores.shape[1], np.float32)
-    moves[0] = settings.outside_bias - settings.outside_share * settings.start_penalty
+    moves[0] = settings.outside_bias - OUTSIDE_SHARE * settings.start_penalty
     moves[1::2] = -settings.start_penalty
     return combine([scores + moves])
 
@@ -242,7 +246,7 @@ def penalise_starts(run: Run) -> None:
     bias = head.get_parameter("bias").data
     starts = slice(1, 2) if isinstance(head, SharedHead) else slice(1, None, 2)
     bias[starts] -= run.settings.start_penalty
-    bias[0] -= run.settings.outside_share * run.settings.start_penalty
+    bias[0] -= OUTSIDE_SHARE * run.settings.start_penalty
 
 # %% ../../nbs/method/09_default.ipynb #ab838b4b
 def calibrate_default(run: Run, preset: str, evidence: Mapping[str, float]) -> Estimates:
