@@ -13,6 +13,7 @@ __all__ = ['BERT', 'TINY', 'DEFAULT_SETTINGS', 'LEAST_FOR_LARGE', 'STUDENT_RATE'
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from math import ceil
 
 import numpy as np
 
@@ -186,7 +187,7 @@ def adapt_default(settings: Settings, request: Request) -> Settings:
         gold_batch = round(settings.gold_batch * min(request.growth, MOST_GOLD_GROWTH))
         settings = replace(settings, advisers="", lstm_weight=0, gold_batch=gold_batch)
     if not changes.get("advisers", settings.advisers):
-        repeats = max(int(request.growth), 1) if request.documents else REPEATS_ALONE
+        repeats = ceil(request.growth) if request.documents else REPEATS_ALONE
         settings = replace(settings, teacher_repeats=min(repeats, REPEATS_ALONE))
     if request.terms:  # each student labels the pool better than the last
         return replace(settings, rounds=max(settings.rounds, 3))

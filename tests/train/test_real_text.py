@@ -202,3 +202,15 @@ def test_a_lone_teacher_of_documents_has_a_smaller_budget():
         for x in (False, True)
     )
     assert 0 < documents.teacher_repeats < sentences.teacher_repeats
+
+
+@pytest.mark.parametrize(("preset", "alone"), [("laptop", True), ("gpu", False)])
+def test_on_a_laptop_many_documents_give_the_advisers_time_to_the_teacher(preset, alone):
+    texts = [Example("the bus left Oslo late " * 8, [(13, 17, "city")])] * 200
+    sentences, documents = (
+        resolve(preset, "metast_plus", None, {}, (texts, texts), documents=x)[1]
+        for x in (False, True)
+    )
+    assert sentences.advisers and not sentences.teacher_repeats
+    assert (documents.advisers == "") == (documents.teacher_repeats == 2) == alone
+    assert (documents.teacher_lr > sentences.teacher_lr) == alone
