@@ -214,3 +214,11 @@ def test_on_a_laptop_many_documents_give_the_advisers_time_to_the_teacher(preset
     assert sentences.advisers and not sentences.teacher_repeats
     assert (documents.advisers == "") == (documents.teacher_repeats == 2) == alone
     assert (documents.teacher_lr > sentences.teacher_lr) == alone
+
+
+def test_second_readings_do_not_make_the_pool_look_unlike(encoders):
+    rng = random.Random(0)
+    texts = [" ".join("".join(rng.choices("abcdef", k=4)) for _ in range(4)) for _ in range(240)]
+    shots = [Example(text, [(0, 19, "whole"), (5, 9, "part")]) for text in texts[:60]]
+    tagger = train(encoders, shots, texts[60:], {"teacher_steps": 2, "student_steps": 2})
+    assert not any("looks unlike" in note for note in tagger.record["notes"])

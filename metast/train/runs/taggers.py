@@ -104,7 +104,8 @@ class Training(Runner[Tagger]):
         documents = job.record["reading"]["unit"] == "document"
         self.monitor = Monitor(run, passages=documents and bool(job.record.get("cuts_pool")))
         counts = len(job.inputs.labeled), len(job.inputs.unlabeled)
-        doubts = pool_doubts(run.shots, run.pool, *counts) if run.pool else []
+        shots = run.own_shots or run.shots  # second readings repeat their words
+        doubts = pool_doubts(shots, run.pool, *counts) if run.pool else []
         for note in doubts + starting_notes(job, run):
             self.monitor.note(note)
 
