@@ -35,7 +35,6 @@ from metast.method.names import (
     start_from_names,
     with_shared_head,
 )
-from .nesting import follow_hints
 from .self_training import LABELINGS
 from .teacher import train_teacher
 from metast.model.primer import (
@@ -302,7 +301,6 @@ def default_method() -> Method:
         if r == 1:
             scores = [with_priors(x, settings) for x in scores]
         scores = apply_lists(run, windows, scores)  # 4. The user's lists correct the result.
-        scores = follow_hints(run, windows, scores)  # for nested entities
         return list(map(LABELINGS[settings.pseudo_labels], windows, scores))
 
     return Method(

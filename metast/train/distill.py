@@ -41,7 +41,7 @@ from ..inference.tagger import Tagger
 from ..inference.units import predict_units, unit_examples
 from ..inference.windows import tokenise_words
 from ..method.distilling import Pieces, SoftLabeled, train_student
-from ..method.nesting import second_readings, tagged_words
+from ..method.nesting import readings_of
 from ..model.kernels import use_quick_dropout
 from ..model.network import Network, loading, new_network
 from ..model.small_student import fold_embedding, small_student
@@ -151,8 +151,7 @@ def _second_readings(
     "The teacher's answers for the insides of its entities in `outer`, layer by layer."
     found: list[SoftLabeled] = []
     for depth in range(nesting["depth"]):
-        tagged = (tagged_words(x.words, x.path, teacher.tags) for x in outer)
-        texts = [reading.text for e in tagged for reading in second_readings(e, nesting)]
+        texts = [r for x in outer for r in readings_of(x.words, x.path, teacher.tags, nesting)]
         if not texts:
             break
         outer = _labeled(teacher, [*dict.fromkeys(texts)], journal, f"inside {depth}")

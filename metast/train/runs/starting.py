@@ -49,12 +49,12 @@ def _as_read(job: Job, shots: list[Example]) -> list[Example]:
 
 def _nested(run: Run, shots: list[Example], nesting: Nesting) -> Run:
     "`run` with the second readings of `shots`, and later of its raw texts."
-    inner = reading_windows(run.network, inner_shots(shots, nesting))
+    inner = reading_windows(run.network, inner_shots(shots, nesting), tagged=True)
     return replace(
         run,
         shots=run.shots + inner,
         own_shots=run.own_shots or run.shots,
-        add_to_round=partial(with_readings, shots, nesting),
+        add_to_round=partial(with_readings, nesting),
     )
 
 
