@@ -3239,6 +3239,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '', 'doc_host': '', 'git_url
                                       'metast.train.distill._held_out_count': ( 'train/distill.html#_held_out_count',
                                                                                 'metast/train/distill.py'),
                                       'metast.train.distill._labeled': ('train/distill.html#_labeled', 'metast/train/distill.py'),
+                                      'metast.train.distill._of_documents': ('train/distill.html#_of_documents', 'metast/train/distill.py'),
                                       'metast.train.distill._record': ('train/distill.html#_record', 'metast/train/distill.py'),
                                       'metast.train.distill._second_readings': ( 'train/distill.html#_second_readings',
                                                                                  'metast/train/distill.py'),

@@ -66,6 +66,11 @@ DISTILLING = by_preset({
 _SMALL_WIDTH = 128
 _USUAL_WORDS = 12  # of a sentence
 _WINDOW_WORDS = 90  # about as many as a full window holds
+_DOCUMENT_STEPS, _DOCUMENT_RATE = 4, 2 / 3  # times the table's
+
+
+def _of_documents(teacher: Tagger) -> bool:
+    return teacher.record["reading"]["unit"] == "document"
 
 
 def _settings(teacher: Tagger, preset: str, changes: Mapping[str, object]) -> Settings:
@@ -75,6 +80,9 @@ def _settings(teacher: Tagger, preset: str, changes: Mapping[str, object]) -> Se
         raise InputError(f"Distilling has no {unread[0]}. It reads {', '.join(sorted(readable))}.")
     length = teacher.record["settings"]["max_length"]
     settings = override(Settings(encoder=SMALL, max_length=length), DISTILLING[preset])
+    if _of_documents(teacher):
+        steps, lr = _DOCUMENT_STEPS * settings.student_steps, _DOCUMENT_RATE * settings.student_lr
+        settings = replace(settings, student_steps=steps, student_lr=lr)
     if "encoder" in changes:
         encoder = override(settings, changes).encoder
         with loading(f"the encoder {encoder!r}", "Give a Hugging Face id or a folder."):
@@ -239,7 +247,8 @@ def _record(
 def _texts(
     teacher: Tagger, pool: Sequence[Example], settings: Settings, seed: int
 ) -> dict[str, int]:
-    words = settings.student_steps * settings.student_batch * _USUAL_WORDS // _PASSES
+    passes = _PASSES * (_DOCUMENT_STEPS if _of_documents(teacher) else 1)
+    words = settings.student_steps * settings.student_batch * _USUAL_WORDS // passes
     words = min(words, _MOST_SCORES // len(teacher.network.tags))
     drawn = _draw(pool, teacher.record["reading"], words, seed)
     if len(drawn) < _LEAST_TEXTS:
