@@ -38,8 +38,9 @@ from ..inference.record import Nesting, Reading, Record
 from ..inference.scorer import Scorer, text_log_probs
 from ..inference.settings import Settings, by_preset, override
 from ..inference.tagger import Tagger
-from ..inference.units import predict_units, unit_examples
+from ..inference.units import predict_units, units
 from ..inference.windows import tokenise_words
+from ..inference.word_cuts import with_cuts
 from ..method.distilling import Pieces, SoftLabeled, train_student
 from ..method.nesting import readings_of
 from ..model.kernels import use_quick_dropout
@@ -107,7 +108,8 @@ def _draw(pool: Sequence[Example], reading: Reading, words: int, seed: int) -> d
     "Different units of `pool` with about so many `words` in all, each with its count of them."
     drawn: dict[str, int] = {}
     for m in np.random.default_rng(seed).permutation(len(pool)):
-        for unit in (e.text for e in unit_examples(Example(pool[m].text), reading)):
+        for _, whole in units(pool[m].text, reading):
+            unit = with_cuts(whole, reading.get("word_cuts", [])).text
             bounds = split_words(unit)
             for first in range(0, len(bounds), _LONGEST):
                 own = bounds[first : first + _LONGEST]
