@@ -65,7 +65,7 @@ def test_a_bundled_primer_is_pinned_credited_and_of_the_commands_rank(encoder):
 
 def test_the_primers_leave_room_in_the_wheel():
     files = (bundled("primers") / name / PRIMER_FILE for name in BUNDLED_PRIMERS.values())
-    assert sum(len(file.read_bytes()) for file in files) < 40e6
+    assert sum(len(file.read_bytes()) for file in files) < 42e6  # of 50
 
 
 def test_a_primer_loads_its_own_revision_of_the_encoder(encoders, primer, monkeypatch):

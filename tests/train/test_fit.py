@@ -228,7 +228,7 @@ def test_without_a_pool_the_teacher_is_trained_and_the_user_told(fit, caplog):
 
 def test_spans_inside_words_are_counted(fit, caplog):
     fit([*SHOTS, Example("Limas", [Span(0, 4, "city")])], method="supervised")
-    assert "inside a word or on a space: 1, such as city 'Lima'" in caplog.text
+    assert "at a rare place inside a word: 1, such as city 'Lima'" in caplog.text
 
 
 def test_an_encoder_with_a_head_gets_a_new_one(fit, model):
