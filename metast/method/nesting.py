@@ -114,7 +114,7 @@ def with_readings(nesting: Nesting, run: Run, pool: list[Window], batches: list[
     def outer_tags() -> torch.Tensor:
         return torch.from_numpy(np.concatenate([*map(viterbi, pool_scores(run, windows))]))
 
-    readings = []
+    readings: list[Example] = []
     paths = by_window(run.once("outer", outer_tags), windows)  # a resumed run has them
     for window, path in zip(windows, paths, strict=True):
         readings += map(Example, readings_of(window.words, path, run.network.tags, nesting))
