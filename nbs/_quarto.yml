@@ -41,6 +41,7 @@ website:
           - method/07_priming.ipynb
           - method/08_names.ipynb
           - method/09_default.ipynb
+          - method/10_adapting.ipynb
           - knowledge/10_trust.ipynb
           - method/11_lists.ipynb
           - method/14_nesting.ipynb

@@ -26,27 +26,32 @@ from ..data.example import Example
 from ..data.files.archive import spool
 from ..data.files.source import Readable, ReadOptions
 from ..data.files.streaming import stream_texts
-from ..data.tags import split_words
 from ..engine.checkpoints import Journal, Writer
 from ..engine.precision import pick_device, pick_precision
 from ..engine.run import run_on
-from ..errors import InputError, notice, progress
+from ..errors import InputError, notice
 from ..inference.calibration import calibrated, fit_line
 from ..inference.folder import Stage
 from ..inference.onnx import ONNX_FILE, OnnxScorer
-from ..inference.record import Nesting, Reading, Record
-from ..inference.scorer import Scorer, text_log_probs
+from ..inference.record import Record
+from ..inference.scorer import Scorer
 from ..inference.settings import Settings, by_preset, override
 from ..inference.tagger import Tagger
-from ..inference.units import predict_units, units
+from ..inference.units import predict_units
 from ..inference.windows import tokenise_words
-from ..inference.word_cuts import with_cuts
 from ..method.distilling import Pieces, SoftLabeled, train_student
-from ..method.nesting import readings_of
 from ..model.kernels import use_quick_dropout
 from ..model.network import Network, loading, new_network
 from ..model.small_student import fold_embedding, small_student
 from ..scoring.scores import score
+from metast.train.distilling_text import (
+    LEAST_TEXTS,
+    check_types,
+    draw_texts,
+    held_out_count,
+    soft_labeled,
+    soft_labeled_insides,
+)
 from .loading import for_tagging
 from .presets import resolve
 from .request.planning import check_seed, new_record
@@ -95,80 +100,7 @@ def _settings(teacher: Tagger, preset: str, changes: Mapping[str, object]) -> Se
         raise InputError(f"An export or a BiLSTM cannot lend its vocabulary. {advice}")
     return override(settings, changes)
 
-# %% ../../nbs/train/14_distill.ipynb #0dda937b
-_PASSES = 5
-_MOST_SCORES = 2**27  # of four bytes each
-_LONGEST = 1000  # words of a text; a longer one is cut
-_LEAST_TEXTS = 20
-_HELD_OUT_SHARE = 0.1
-_HELD_OUT_WORDS = 3000
-
-
-def _draw(pool: Sequence[Example], reading: Reading, words: int, seed: int) -> dict[str, int]:
-    "Different units of `pool` with about so many `words` in all, each with its count of them."
-    drawn: dict[str, int] = {}
-    for m in np.random.default_rng(seed).permutation(len(pool)):
-        for _, whole in units(pool[m].text, reading):
-            unit = with_cuts(whole, reading.get("word_cuts", [])).text
-            bounds = split_words(unit)
-            for first in range(0, len(bounds), _LONGEST):
-                own = bounds[first : first + _LONGEST]
-                if (text := unit[own[0][0] : own[-1][1]]) not in drawn:
-                    drawn[text] = len(own)
-                    words -= len(own)
-                if words <= 0 and len(drawn) >= _LEAST_TEXTS:
-                    return drawn
-    return drawn
-
-
-def _held_out_count(sizes: Sequence[int]) -> int:
-    enough = int(np.searchsorted(np.cumsum(sizes), _HELD_OUT_WORDS)) + 1
-    return min(enough, ceil(_HELD_OUT_SHARE * len(sizes)))
-
 # %% ../../nbs/train/14_distill.ipynb #6a823ff7
-_BLOCK_WORDS = 6000
-
-
-def _words(text: str) -> list[str]:
-    return [text[start:end] for start, end in split_words(text)]
-
-
-def _labeled(
-    teacher: Scorer, texts: Sequence[str], journal: Journal, name: str
-) -> list[SoftLabeled]:
-    "`texts` with the teacher's answers. Reading them counts as half of the run's steps."
-
-    def answers(block: Sequence[str]) -> torch.Tensor:
-        journal.offer()
-        encoded = teacher.encode([Example(text) for text in block], tagged=False)
-        journal.steps += ceil(journal.planned / 2 * len(block) / len(texts))
-        return torch.from_numpy(np.exp(np.concatenate(text_log_probs(teacher, encoded, name=""))))
-
-    words = [*map(_words, texts)]
-    size = max(1, _BLOCK_WORDS * len(texts) // sum(map(len, words)))
-    labeled: list[SoftLabeled] = []
-    for first in progress(range(0, len(texts), size), "labelling", "block"):
-        block = slice(first, first + size)
-        targets = journal.once(f"{name} {first}", partial(answers, texts[block])).numpy()
-        parts = np.split(targets, np.cumsum([len(own) for own in words[block]])[:-1])
-        labeled += map(SoftLabeled, words[block], parts)
-    return labeled
-
-
-def _second_readings(
-    teacher: Scorer, outer: Sequence[SoftLabeled], nesting: Nesting, journal: Journal
-) -> list[SoftLabeled]:
-    "The teacher's answers for the insides of its entities in `outer`, layer by layer."
-    found: list[SoftLabeled] = []
-    for depth in range(nesting["depth"]):
-        texts = [r for x in outer for r in readings_of(x.words, x.path, teacher.tags, nesting)]
-        if not texts:
-            break
-        outer = _labeled(teacher, [*dict.fromkeys(texts)], journal, f"inside {depth}")
-        found += outer
-    return found
-
-
 def _student(
     teacher: Scorer, texts: Sequence[SoftLabeled], settings: Settings
 ) -> tuple[Network, Pieces]:
@@ -220,6 +152,10 @@ def _compare(teacher: Tagger, student: Tagger, held_out: list[Example]) -> None:
         student.record["calibration"] = fit_line(np.array(p, float), np.array(right, float))
 
 # %% ../../nbs/train/14_distill.ipynb #4fd86064
+_PASSES = 5
+_MOST_SCORES = 2**27  # of four bytes each
+
+
 def _teacher_hash(teacher: Tagger) -> str:
     network = teacher.network
     if isinstance(network, OnnxScorer):
@@ -252,19 +188,11 @@ def _texts(
     passes = _PASSES * (_DOCUMENT_STEPS if _of_documents(teacher) else 1)
     words = settings.student_steps * settings.student_batch * _USUAL_WORDS // passes
     words = min(words, _MOST_SCORES // len(teacher.network.tags))
-    drawn = _draw(pool, teacher.record["reading"], words, seed)
-    if len(drawn) < _LEAST_TEXTS:
-        wanted = f"Distilling takes {_LEAST_TEXTS} different texts, and is better with thousands"
+    drawn = draw_texts(pool, teacher.record["reading"], words, seed)
+    if len(drawn) < LEAST_TEXTS:
+        wanted = f"Distilling takes {LEAST_TEXTS} different texts, and is better with thousands"
         raise InputError(f"{wanted}. The raw text has {len(drawn)}.")
     return drawn
-
-
-def _check_types(tags: Sequence[str], labeled: Sequence[SoftLabeled]) -> None:
-    found = {tags[tag][2:] for text in labeled for tag in text.path if tag}
-    if not found:
-        raise InputError("The model finds no entity in the raw text, so there is nothing to learn.")
-    if unseen := [tag[2:] for tag in tags[1::2] if tag[2:] not in found]:
-        notice(f"Types that the raw text lacks, so the student will miss: {', '.join(unseen)}.")
 
 
 def _train(
@@ -276,14 +204,14 @@ def _train(
         words = min(sum(drawn.values()) / len(drawn), _WINDOW_WORDS)
         batch = ceil(settings.student_batch * min(_USUAL_WORDS / words, 1))
         settings = replace(settings, student_batch=batch)
-    count = _held_out_count([*drawn.values()])
+    count = held_out_count([*drawn.values()])
     held_out, texts = [*drawn][:count], [*drawn][count:]
 
     notice(f"Distilling on {len(texts):,} texts, with {settings.encoder}.")
-    labeled = _labeled(teacher.network, texts, journal, "answers")
+    labeled = soft_labeled(teacher.network, texts, journal, "answers")
     if nesting := record["reading"].get("nesting"):
-        labeled += _second_readings(teacher.network, labeled, nesting, journal)
-    _check_types(teacher.network.tags, labeled)
+        labeled += soft_labeled_insides(teacher.network, labeled, nesting, journal)
+    check_types(teacher.network.tags, labeled)
     torch.manual_seed(seed)
     network, pieces = _student(teacher.network, labeled, settings)
     labeling = journal.once("labelling time", lambda: round(journal.seconds, 2))
