@@ -2894,6 +2894,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '', 'doc_host': '', 'git_url
                                                                                         'metast/method/self_training.py'),
                                              'metast.method.self_training.pseudo_label': ( 'method/self_training.html#pseudo_label',
                                                                                            'metast/method/self_training.py'),
+                                             'metast.method.self_training.soft_labels': ( 'method/self_training.html#soft_labels',
+                                                                                          'metast/method/self_training.py'),
                                              'metast.method.self_training.student_objective': ( 'method/self_training.html#student_objective',
                                                                                                 'metast/method/self_training.py'),
                                              'metast.method.self_training.to_draw_from': ( 'method/self_training.html#to_draw_from',

@@ -165,7 +165,7 @@ class Settings(
 
     def __post_init__(self) -> None:
         check_name("precision", self.precision, PRECISIONS)
-        check_name("pseudo_labels", self.pseudo_labels, ["argmax", "sampled", "viterbi"])
+        check_name("pseudo_labels", self.pseudo_labels, ["argmax", "sampled", "viterbi", "soft"])
         check_name("optimiser", self.optimiser, ["adam", "sgd"])
         for field in fields(self):
             if field.type in (int, float):

@@ -129,11 +129,12 @@ OUTSIDE_SHARE = 1 / 3  # of the penalty
 
 def with_priors(scores: LogProbs, settings: Settings) -> LogProbs:
     "`scores` with less for starting an entity, and with `outside_bias` more for `O`."
-    if not (settings.start_penalty or settings.outside_bias):
+    penalty = 0 if settings.pseudo_labels == "soft" else settings.start_penalty
+    if not (penalty or settings.outside_bias):
         return scores
     moves = np.zeros(scores.shape[1], np.float32)
-    moves[0] = settings.outside_bias - OUTSIDE_SHARE * settings.start_penalty
-    moves[1::2] = -settings.start_penalty
+    moves[0] = settings.outside_bias - OUTSIDE_SHARE * penalty
+    moves[1::2] = -penalty
     return combine([scores + moves])
 
 # %% ../../nbs/method/09_default.ipynb #fb98391e

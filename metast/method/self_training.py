@@ -4,7 +4,8 @@
 
 # %% auto #0
 __all__ = ['LABELINGS', 'TokenWeights', 'Noise', 'Revision', 'most_probable', 'pseudo_label', 'to_draw_from', 'drawn',
-           'best_path', 'StudentStep', 'uniform_weights', 'normalise', 'student_objective', 'train_student']
+           'best_path', 'soft_labels', 'StudentStep', 'uniform_weights', 'normalise', 'student_objective',
+           'train_student']
 
 # %% ../../nbs/method/02_self_training.ipynb #5a727977
 from collections.abc import Callable, Sequence
@@ -57,7 +58,17 @@ def best_path(window: Window, scores: LogProbs) -> PseudoLabeled:
     return PseudoLabeled(replace(window, tags=tags), np.exp(scores[np.arange(len(tags)), tags]))
 
 
-LABELINGS = {"argmax": most_probable, "sampled": to_draw_from, "viterbi": best_path}
+def soft_labels(window: Window, scores: LogProbs) -> PseudoLabeled:
+    "The same tags for the record, and all the probabilities to learn."
+    return best_path(replace(window, targets=np.exp(scores)), scores)
+
+
+LABELINGS = {
+    "argmax": most_probable,
+    "sampled": to_draw_from,
+    "viterbi": best_path,
+    "soft": soft_labels,
+}
 
 # %% ../../nbs/method/02_self_training.ipynb #557c0e18
 @dataclass(frozen=True, eq=False)
