@@ -65,7 +65,7 @@ class StudentSettings:
     student_steps: int = 3000  # T, the steps in a round
     student_lr: float = 5e-5  # α, a student's learning rate
     student_batch: int = 32  # pseudo-labelled sentences in a step
-    pseudo_labels: str = "argmax"  # argmax, as in Eq. 1; sampled, anew for each batch; or viterbi
+    pseudo_labels: str = "argmax"  # argmax (Eq. 1); sampled, anew for each batch; viterbi; or soft
     dropout_passes: int = 8  # readings of the pool, averaged, that sampled labels are drawn from
     continue_student: bool = False  # start from the teacher, not from θ(0)
     gold_batch: int = 0  # labelled sentences added to each student step
@@ -253,6 +253,7 @@ class Request:
     preset: str
     changes: Mapping[str, object]  # the user's, which are applied afterwards
     labeled_words: float = USUAL_WORDS
+    raw_words: float = 0  # of an unlabelled text, on average
     types: int = 0  # that the shots mark
     terms: bool = False  # whether there is a term list
     weak: bool = False  # or weak labels

@@ -170,7 +170,7 @@ def resolve(
         types = {span.label for shot in data[0] for span in shot.spans or []}
         request = replace(request, labeled_words=windows * words, types=len(types))
         sample = [example.text for part in data for example in spread(part, WRITING_SAMPLE)]
-        request = replace(request, sample=sample)
+        request = replace(request, sample=sample, raw_words=_size(data[1], settings.max_length)[1])
     if method.adapt:
         settings = method.adapt(settings, request)
     if data and preset in SCALED_PRESETS and not method.fixed_budget:
