@@ -90,6 +90,7 @@ class DefaultSettings:
     primer: str = ""  # bundled, or a folder from `metast prime`: the teacher starts from it
     adviser_primers: str = ""  # bundled, for those that have one; or a folder or nothing for each
     teacher_repeats: int = 0  # at most so many more runs of teacher_steps, to fit the shots
+    adviser_repeats: int = 0  # the same for each adviser
     adviser_weight: float = 1.0  # of each adviser's vote; the teacher's is 1
     lstm_weight: float = 0.0  # of the vote of a small BiLSTM, trained on the shots
     names_vote: float = 0.0  # c, the scale of the vote of the types' names
@@ -182,6 +183,7 @@ _MAY_BE_ZERO = {
     "outside_bias",
     "start_penalty",
     "teacher_repeats",
+    "adviser_repeats",
     "warmup_steps",
     "weight_decay",
 }

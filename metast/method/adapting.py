@@ -91,7 +91,9 @@ def for_the_labels(settings: Settings, request: Request) -> Settings:
     many = request.preset == "laptop" and request.growth > MANY_LABELS
     if many:
         rate = round(HURRY * settings.teacher_lr, 8)
-        settings = replace(settings, teacher_lr=rate, teacher_repeats=1, lstm_weight=0)
+        settings = replace(
+            settings, teacher_lr=rate, teacher_repeats=1, adviser_repeats=1, lstm_weight=0
+        )
     if request.growth > ENOUGH_ALONE or (many and request.documents):
         gold_batch = round(settings.gold_batch * min(request.growth, MOST_GOLD_GROWTH))
         settings = replace(settings, advisers="", lstm_weight=0, gold_batch=gold_batch)

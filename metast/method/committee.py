@@ -193,7 +193,8 @@ def adviser_settings(settings: Settings, encoder: str, primer: str, ratio: float
         steps *= 2
     count = max(1, round(steps))
     own_network = replace(settings, encoder=encoder, primer=primer)
-    return replace(own_network, teacher_lr=lr, teacher_steps=count)
+    repeats = settings.adviser_repeats
+    return replace(own_network, teacher_lr=lr, teacher_steps=count, teacher_repeats=repeats)
 
 
 def adviser(

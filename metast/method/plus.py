@@ -65,6 +65,7 @@ DEFAULT_SETTINGS = by_preset({
     # 2 and 3. The other voters, and their weights. The teacher's is 1.
     "advisers":          (E5,        E5,        "",       TINY),
     "adviser_primers":   (BUNDLED,   BUNDLED,   "",       ""),
+    "adviser_repeats":   (0,         0,         0,        0),
     "adviser_weight":    (1.0,       1.0,       1.0,      1.0),
     "lstm_weight":       (0.5,       0,         0,        0),
     "names_vote":        (0,         0,         0,        0),  # a scale, not a weight

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['LABELINGS', 'TokenWeights', 'Noise', 'Revision', 'most_probable', 'pseudo_label', 'to_draw_from', 'drawn',
-           'best_path', 'soft_labels', 'StudentStep', 'uniform_weights', 'normalise', 'student_objective',
+           'best_path', 'distributions', 'StudentStep', 'uniform_weights', 'normalise', 'student_objective',
            'train_student']
 
 # %% ../../nbs/method/02_self_training.ipynb #5a727977
@@ -58,8 +58,8 @@ def best_path(window: Window, scores: LogProbs) -> PseudoLabeled:
     return PseudoLabeled(replace(window, tags=tags), np.exp(scores[np.arange(len(tags)), tags]))
 
 
-def soft_labels(window: Window, scores: LogProbs) -> PseudoLabeled:
-    "The same tags for the record, and all the probabilities to learn."
+def distributions(window: Window, scores: LogProbs) -> PseudoLabeled:
+    "The words learn all their probabilities. That path is kept for the report."
     return best_path(replace(window, targets=np.exp(scores)), scores)
 
 
@@ -67,7 +67,7 @@ LABELINGS = {
     "argmax": most_probable,
     "sampled": to_draw_from,
     "viterbi": best_path,
-    "soft": soft_labels,
+    "soft": distributions,
 }
 
 # %% ../../nbs/method/02_self_training.ipynb #557c0e18

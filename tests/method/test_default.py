@@ -14,7 +14,7 @@ from metast import Example
 from metast.data.tags import from_tokens
 from metast.inference.settings import MULTILINGUAL
 from metast.method import plus
-from metast.method.committee import MULTI_BERT, PACES
+from metast.method.committee import MULTI_BERT, PACES, adviser_settings
 from metast.method.names import fold_head, with_shared_head
 from metast.method.plus import DEFAULT_SETTINGS, METAST_PLUS
 from metast.method.self_training import train_student, uniform_weights
@@ -155,6 +155,60 @@ def test_the_student_suits_the_text_and_the_card(
     assert primed == [member in BUNDLED_PRIMERS for member in (student, *advisers)]
     if student in PACES:
         assert settings.teacher_lr == PACES[student].lr
+
+
+@pytest.mark.parametrize(
+    ("preset", "shots", "repeats"), [("laptop", 800, 0), ("laptop", 1000, 1), ("gpu", 1000, 0)]
+)
+def test_on_a_laptop_both_teachers_of_many_labels_may_repeat(preset, shots, repeats):
+    texts = [from_tokens(CASED.split(), None)] * shots
+    settings = resolve(preset, "metast_plus", None, {}, (texts, texts))[1]
+    second = adviser_settings(settings, E5, "bundled", ratio=2)
+    assert settings.teacher_repeats == second.teacher_repeats == repeats
+    assert second.teacher_lr == pytest.approx(3e-4 if repeats else 2e-4)
+
+
+def test_the_teachers_repeats_are_not_the_advisers():
+    settings = resolve("laptop", "metast_plus", None, {"teacher_repeats": 3})[1]
+    assert adviser_settings(settings, E5, "bundled", ratio=2).teacher_repeats == 0
+
+
+@pytest.mark.parametrize(
+    ("preset", "times", "changes", "given", "labels"),
+    [
+        ("laptop", 3, {}, {}, "soft"),
+        ("laptop", 2, {}, {}, "viterbi"),
+        ("gpu", 3, {}, {}, "viterbi"),
+        ("laptop", 3, {"advisers": ""}, {}, "viterbi"),
+        ("laptop", 3, {}, {"terms": True}, "viterbi"),
+        ("laptop", 3, {}, {"weak": True}, "viterbi"),
+        ("laptop", 3, {}, {"documents": True}, "viterbi"),
+    ],
+)
+def test_a_committee_gives_long_sentences_soft_labels(preset, times, changes, given, labels):
+    shots = [from_tokens(CASED.split(), None)] * 50
+    pool = [from_tokens(CASED.split() * times, None)] * 50
+    settings = resolve(preset, "metast_plus", None, changes, (shots, pool), **given)[1]
+    assert settings.pseudo_labels == labels
+    assert settings.mask_rate == (0.05 if labels == "soft" else 0.15)
+
+
+def test_soft_labels_are_the_probabilities_with_no_penalty(make_run):
+    run = make_run(advisers="", pseudo_labels="soft", start_penalty=3)
+    head = run.network.model.classifier
+    head.weight.data.zero_()
+    head.bias.data[1:3] = torch.tensor([2, 1])
+    [labeled] = advised_labels(run, run.pool[:1], 1)
+    assert np.allclose(labeled.window.targets, head.bias.detach().softmax(0), atol=1e-6)
+
+
+@pytest.mark.parametrize(("shots", "averaged"), [(0, True), (5, False)])
+def test_only_without_shots_does_a_word_lean_towards_its_mean(make_run, shots, averaged):
+    run = make_run(advisers="", pseudo_labels="soft")
+    run = replace(run, shots=run.shots[:shots])
+    alone = advised_labels(run, run.pool[:1], 1)[0].window.targets
+    among_others = advised_labels(run, run.pool, 1)[0].window.targets
+    assert np.allclose(alone, among_others, atol=1e-5) != averaged
 
 
 def test_a_type_with_only_a_name_gets_the_multilingual_student_that_reads_names():

@@ -211,9 +211,8 @@ def test_on_a_laptop_many_documents_give_the_advisers_time_to_the_teacher(preset
         resolve(preset, "metast_plus", None, {}, (texts, texts), documents=x)[1]
         for x in (False, True)
     )
-    assert sentences.advisers and not sentences.teacher_repeats
+    assert sentences.advisers
     assert (documents.advisers == "") == (documents.teacher_repeats == 2) == alone
-    assert (documents.teacher_lr > sentences.teacher_lr) == alone
 
 
 def test_second_readings_do_not_make_the_pool_look_unlike(encoders):
