@@ -1669,6 +1669,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '', 'doc_host': '', 'git_url
                                                                                         'metast/inference/decoding.py')},
             'metast.inference.estimating': { 'metast.inference.estimating.Estimates': ( 'inference/estimating.html#estimates',
                                                                                         'metast/inference/estimating.py'),
+                                             'metast.inference.estimating.Fit': ( 'inference/estimating.html#fit',
+                                                                                  'metast/inference/estimating.py'),
                                              'metast.inference.estimating.estimates': ( 'inference/estimating.html#estimates',
                                                                                         'metast/inference/estimating.py')},
             'metast.inference.evaluating': { 'metast.inference.evaluating.evaluate_file': ( 'inference/evaluating.html#evaluate_file',

@@ -15,7 +15,7 @@ import numpy as np
 
 from ..engine.pool import PseudoLabeled
 from ..engine.run import Run
-from ..inference.estimating import Estimates, estimates
+from ..inference.estimating import GPU_FIT, LAPTOP_FIT, Estimates, estimates
 from ..inference.scorer import LogProbs
 from ..inference.settings import SCALED_PRESETS, Settings, by_preset
 from ..inference.windows import Window
@@ -157,9 +157,10 @@ def calibrate_default(run: Run, preset: str, evidence: Mapping[str, float]) -> E
     settings = run.settings
     members = {settings.encoder, *settings.adviser_names}
     primed = settings.primer == settings.adviser_primers == BUNDLED
-    usual = primed and members == {DISTIL, E5} and bool(run.shots)
+    large = settings.encoder == LARGE
+    usual = primed and members == {LARGE if large else DISTIL, E5} and bool(run.shots)
     others = run.voters or run.earlier or settings.names_vote
-    return estimates(evidence, usual_committee=usual and not others)
+    return estimates(evidence, usual and not others, GPU_FIT if large else LAPTOP_FIT)
 
 # %% ../../nbs/method/09_default.ipynb #efb862f1
 LEAST_VOTE = 0.1  # a weight that is worth the time of reading the pool

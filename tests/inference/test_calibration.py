@@ -11,9 +11,10 @@ from conftest import FIXTURES, toy_corpus
 import metast
 from metast import Example, Span, Tagger
 from metast.data.files.writing import write_jsonl
-from metast.inference.estimating import SLOPE, estimates
+from metast.inference.estimating import GPU_FIT, LAPTOP_FIT, estimates
 from metast.method.algorithm import hard_labels
 from metast.method.plus import METAST_PLUS
+from metast.model.primer import DISTIL, E5, LARGE
 
 
 def scores(tagger, texts):
@@ -88,12 +89,31 @@ def test_many_labels_keep_their_scores():
     assert estimates({"committee": 0.9, "mentions": 300}, True) == {}
 
 
+@pytest.mark.parametrize(
+    ("student", "adviser", "fit", "estimated"),
+    [
+        (DISTIL, E5, LAPTOP_FIT, True),
+        (E5, DISTIL, LAPTOP_FIT, True),
+        (LARGE, E5, GPU_FIT, True),
+        (LARGE, DISTIL, GPU_FIT, False),
+        (E5, LARGE, LAPTOP_FIT, False),
+    ],
+)
+def test_each_presets_committee_has_its_own_fit(make_run, student, adviser, fit, estimated):
+    primed = {"primer": "bundled", "adviser_primers": "bundled"}
+    run = make_run()
+    run = replace(run, settings=replace(run.settings, encoder=student, advisers=adviser, **primed))
+    found = METAST_PLUS.calibration(run, "gpu", {"committee": fit.agreement, "mentions": 20})
+    assert found["calibration"] == {"slope": fit.slope, "shift": fit.shift}
+    assert found.get("expected_f1", {}).get("f1") == (fit.f1 if estimated else None)
+
+
 def test_labels_of_your_own_keep_the_defaults_calibration(encoders):
     settings = {"teacher_steps": 2, "student_steps": 2, "device": "cpu"}
     given = {"preset": "laptop", "encoder": encoders["bert"], "settings": settings}
     mine = replace(METAST_PLUS, labels=hard_labels)
     tagger = metast.fit(toy_corpus(24), toy_corpus(40, seed=1), method=mine, **given)
-    assert tagger.record["calibration"]["slope"] == SLOPE
+    assert tagger.record["calibration"]["slope"] == LAPTOP_FIT.slope
 
 
 def test_a_run_saves_its_estimates_and_reports_them(encoders, tmp_path):
@@ -105,5 +125,5 @@ def test_a_run_saves_its_estimates_and_reports_them(encoders, tmp_path):
     assert f"about {tagger.record['expected_f1']['f1']:.0f}" in tagger.report.html
     mapped, line = scores(tagger, toy_corpus(8)), tagger.record.pop("calibration")
     odds = 1 / (1 / scores(tagger, toy_corpus(8)) - 1)
-    assert len(odds) and line["slope"] == SLOPE
+    assert len(odds) and line["slope"] == LAPTOP_FIT.slope
     assert np.allclose(mapped / (1 - mapped), odds ** line["slope"] * np.exp(line["shift"]))

@@ -218,6 +218,23 @@ def test_a_primed_run_resumes_wherever_it_stops(fit, tmp_path, stop, monkeypatch
         fit(labeled, out=tmp_path / "whole", **options | {"types": ["city: a town", "music genre"]})
 
 
+def test_a_repeating_adviser_and_soft_labels_resume(fit, encoders, tmp_path, stop):
+    changes = {"advisers": encoders["roberta"], "pseudo_labels": "soft", "rounds": 1}
+    changes |= {"teacher_steps": 2, "student_steps": 2}
+    once = fit(changes=changes).network.model.classifier.weight
+    changes["adviser_repeats"] = 1
+    stop.count = 0
+    whole = fit(changes=changes, out=tmp_path / "whole").network.model.classifier.weight
+    assert not whole.equal(once)
+    for at in range(3, stop.count, 2):
+        stop.count, stop.at = 0, at
+        with pytest.raises(Killed):
+            fit(changes=changes, out=tmp_path / str(at))
+        stop.at = None
+        resumed = fit(changes=changes, out=tmp_path / str(at)).network.model.classifier.weight
+        assert whole.equal(resumed), at
+
+
 @pytest.mark.parametrize(
     ("found", "runs"),
     [([0.99], 1), ([0.8, 0.9, 0.985], 3), ([0.8, 0.8], 2), ([0.1, 0.2, 0.3, 0.4], 4)],
