@@ -21,6 +21,7 @@ from metast.model.primer import (
     LARGE,
     MULTI,
     Primer,
+    adviser_primers,
 )
 
 # %% ../../nbs/method/10_adapting.ipynb #c7bf7467
@@ -113,9 +114,12 @@ def for_the_raw_text(settings: Settings, request: Request) -> Settings:
         return replace(settings, rounds=max(settings.rounds, 3))
     if request.weak:
         return replace(settings, rounds=max(settings.rounds, 2))
-    long_sentences = request.raw_words > LONG_SENTENCE and not request.documents
     advised = request.changes.get("advisers", settings.advisers)
-    if request.preset == "laptop" and long_sentences and advised:
+    if request.labeled_words:
+        far_behind = request.raw_words > LONG_SENTENCE
+    else:  # an adviser then needs a primer to vote
+        far_behind = any(adviser_primers(settings))
+    if request.preset == "laptop" and advised and far_behind and not request.documents:
         return replace(settings, pseudo_labels="soft", mask_rate=LIGHT_MASKING)
     return settings
 

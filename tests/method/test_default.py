@@ -193,6 +193,12 @@ def test_a_committee_gives_long_sentences_soft_labels(preset, times, changes, gi
     assert settings.mask_rate == (0.05 if labels == "soft" else 0.15)
 
 
+@pytest.mark.parametrize(("text", "labels"), [(CASED, "soft"), (SPANISH, "viterbi")])
+def test_names_alone_get_soft_labels_if_an_adviser_can_read_them(text, labels):
+    pool = [from_tokens(text.split(), None)] * 50
+    assert resolve("laptop", "metast_plus", None, {}, ([], pool))[1].pseudo_labels == labels
+
+
 def test_soft_labels_are_the_probabilities_with_no_penalty(make_run):
     run = make_run(advisers="", pseudo_labels="soft", start_penalty=3)
     head = run.network.model.classifier
