@@ -21,11 +21,11 @@ class Fit(NamedTuple):
     f1: float  # likewise
 
 
-LAPTOP_FIT = Fit(slope=0.378, agreement=0.713, shift=-0.277, f1=74.1)
-GPU_FIT = Fit(slope=0.378, agreement=0.713, shift=-0.277, f1=74.1)
-SHIFT_GAIN = 1.92  # for each unit of agreement above the mean
-F1_GAIN = 107.0
-F1_MARGIN = 16.5
+LAPTOP_FIT = Fit(slope=0.397, agreement=0.720, shift=-0.343, f1=74.9)
+GPU_FIT = Fit(slope=0.221, agreement=0.795, shift=-0.166, f1=76.1)
+SHIFT_GAIN = 2.41  # for each unit of agreement above the mean
+F1_GAIN = 105.0
+F1_MARGIN = 16.0
 MOST_MENTIONS = 100  # labelled, of a type
 
 

@@ -241,7 +241,7 @@ def test_the_readme_repeats_the_stored_scores():
     readme = (ROOT / "README.md").read_text("utf-8")
     rows = stored("results")
     cells = [measured(rows, corpus=corpus, method="metast_plus") for corpus in ENGLISH]
-    assert {len(cell) for cell in cells} == {1} and "no dev set and one seed" in readme
+    assert {len(cell) for cell in cells} == {3} and "no dev set and three seeds" in readme
     line = " | ".join([*map(summary, cells), f"{mean(map(mean, cells)):.1f}"])
     assert re.search(rf"^\| `metast_plus`[^|]*\| {re.escape(line)} \|$", readme, re.M)
     plain = mean(mean(measured(rows, corpus=x, method="supervised")) for x in ENGLISH)
