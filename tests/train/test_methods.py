@@ -58,7 +58,7 @@ def test_an_entry_lists_the_settings_that_it_reads(fit, monkeypatch, name):
     if method.weighting and "acquisition_window" not in method.reads:
         unused |= {"acquisition_window"}
     # There is no adviser, list or draw here.
-    absent = {"adviser_primers", "claim_weight", "dropout_passes"}
+    absent = {"adviser_primers", "adviser_repeats", "claim_weight", "dropout_passes"}
     expected = set(method.reads) - {*COMMON_SETTINGS, *absent}
     assert read - {*COMMON_SETTINGS, *unused} == expected
 
