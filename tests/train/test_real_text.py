@@ -95,9 +95,10 @@ def test_spans_that_cross_or_share_their_words(encoders, kind):
     assert found(tagger.predict(test)) == found(test)
 
 
-def test_a_nested_run_resumes_to_the_same_weights(encoders, stop, tmp_path):
+@pytest.mark.parametrize("labels", ["argmax", "soft"])
+def test_a_nested_run_resumes_to_the_same_weights(encoders, stop, tmp_path, labels):
     def weights(name):
-        brief = {"teacher_steps": 30, "student_steps": 8}
+        brief = {"teacher_steps": 30, "student_steps": 8, "pseudo_labels": labels}
         pool = [e.text for e in toy_corpus(40, seed=3)]
         train(encoders, trips(24, 0, "nested"), pool, brief, out=tmp_path / name)
         return (tmp_path / name / "model.safetensors").read_bytes()
