@@ -74,4 +74,4 @@ def test_metast_has_a_fresh_student_and_the_labels_that_were_measured(preset, la
 
 def test_another_kind_of_label_is_refused():
     with pytest.raises(metast.InputError, match="Choose from: argmax, sampled"):
-        resolve("smoke", "metast", None, {"pseudo_labels": "soft"})
+        resolve("smoke", "metast", None, {"pseudo_labels": "fuzzy"})
